@@ -1,0 +1,46 @@
+"""Decides where the tests marked `gpu` run: on a GPU, on the emulator, or nowhere."""
+
+import functools
+import sys
+
+import pytest
+
+# The emulator's build folder holds a start-up hook that swaps its module in; see docs/testing.md.
+ON_EMULATOR = hasattr(sys.modules.get("sitecustomize"), "EmulatedModuleFinder")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-gpu", action="store_true", help="fail the gpu tests if no GPU is usable"
+    )
+    parser.addoption(
+        "--build-dir",
+        default="build/tests",
+        help="the folder that holds the C++ test programs (default: %(default)s)",
+    )
+
+
+@functools.cache
+def why_no_gpu():
+    """None if a GPU is usable."""
+    import numpy as np
+
+    import mixgemm as mg
+
+    codes = np.zeros((16, 64), np.uint8)
+    try:
+        mg.QuantizedWeight.from_codes(codes, None, bits=4, group_size=None, device="cuda")
+    except RuntimeError as error:
+        return str(error)
+    return None
+
+
+def pytest_runtest_setup(item):
+    if not item.get_closest_marker("gpu"):
+        return
+    if ON_EMULATOR and not item.get_closest_marker("emulated"):
+        pytest.skip("needs a real GPU")
+    if reason := why_no_gpu():
+        if item.config.getoption("--require-gpu") or ON_EMULATOR:
+            pytest.fail(reason, pytrace=False)
+        pytest.skip(reason)
