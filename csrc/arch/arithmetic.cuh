@@ -1,0 +1,45 @@
+// Bit operations, and float32 operations whose rounding matters.
+#pragma once
+
+#include "core/types.h"
+
+namespace mixgemm::arch {
+
+__device__ inline float as_float(uint32_t bits) { return __uint_as_float(bits); }
+__device__ inline uint32_t as_bits(float value) { return __float_as_uint(value); }
+
+// (value & mask) ^ flip in one instruction, which the compiler misses when both are constants.
+__device__ inline uint32_t mask_and_flip(uint32_t value, uint32_t mask, uint32_t flip) {
+  uint32_t result;
+  asm("lop3.b32 %0, %1, %2, %3, 0x6a;" : "=r"(result) : "r"(value), "r"(mask), "r"(flip));
+  return result;
+}
+
+// Byte i of the result is byte (digit i of the selector, 0 to 7) of high:low.
+__device__ inline uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selector) {
+  return __byte_perm(low, high, selector);
+}
+
+// sum plus the dot product of four signed bytes.
+__device__ inline int32_t dp4a(uint32_t a, uint32_t b, int32_t sum) {
+  return __dp4a(static_cast<int>(a), static_cast<int>(b), sum);
+}
+
+// Each rounds once, to nearest, and is never fused with its neighbours.
+__device__ inline float add(float a, float b) { return __fadd_rn(a, b); }
+__device__ inline float multiply(float a, float b) { return __fmul_rn(a, b); }
+__device__ inline float divide(float a, float b) { return __fdiv_rn(a, b); }
+__device__ inline float multiply_add(float a, float b, float c) { return __fmaf_rn(a, b, c); }
+
+__device__ inline float add_rounding_down(float a, float b) { return __fadd_rd(a, b); }
+
+// Within two units in the last place, for normal numbers; exact for powers of two.
+__device__ inline float fast_reciprocal(float value) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
+
+__device__ inline float fast_exp(float value) { return __expf(value); }
+
+}  // namespace mixgemm::arch

@@ -1,0 +1,21 @@
+// Programmatic dependent launch. Code for sm_80 is never launched that way, and does nothing here.
+#pragma once
+
+namespace mixgemm::arch {
+
+// Lets the next kernel's blocks start, once every block of this one has said so.
+__device__ inline void allow_dependents() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Waits until the kernels ahead have ended and their writes are visible. Before it, a kernel may
+// read only weights and write nothing global, and every block must reach it.
+__device__ inline void wait_for_prerequisites() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+}  // namespace mixgemm::arch

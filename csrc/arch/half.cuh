@@ -1,0 +1,51 @@
+// Pairs of Half or Bfloat16 in one register, the first in its low bits. All round to nearest.
+#pragma once
+
+#include "core/types.h"
+
+namespace mixgemm::arch {
+
+template <class T>
+__device__ inline uint32_t pack_pair(float first, float second) {
+  uint32_t pair;
+  if constexpr (kScalarOf<T> == Scalar::kFloat16)
+    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
+  else
+    asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
+  return pair;
+}
+
+template <class T>
+__device__ inline Float2 unpack_pair(uint32_t pair) {
+  Float2 values;
+  if constexpr (kScalarOf<T> == Scalar::kFloat16)
+    asm("{.reg .f16 a, b; mov.b32 {a, b}, %2; cvt.f32.f16 %0, a; cvt.f32.f16 %1, b;}"
+        : "=f"(values[0]), "=f"(values[1])
+        : "r"(pair));
+  else
+    values = {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000)};
+  return values;
+}
+
+template <class T>
+__device__ inline uint32_t multiply_add_pairs(uint32_t a, uint32_t b, uint32_t c) {
+  uint32_t result;
+  if constexpr (kScalarOf<T> == Scalar::kFloat16)
+    asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  else
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  return result;
+}
+
+// sm_80 has only the fused form for bfloat16, which is as fast.
+template <class T>
+__device__ inline uint32_t multiply_pairs(uint32_t a, uint32_t b) {
+  return multiply_add_pairs<T>(a, b, 0x80008000);
+}
+
+template <class T>
+__device__ inline uint32_t subtract_pairs(uint32_t a, uint32_t b) {
+  return multiply_add_pairs<T>(b, kScalarOf<T> == Scalar::kFloat16 ? 0xbc00bc00 : 0xbf80bf80, a);
+}
+
+}  // namespace mixgemm::arch
