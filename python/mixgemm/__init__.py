@@ -1,0 +1,11 @@
+"""Quantized matrix products for NVIDIA GPUs."""
+
+from mixgemm.product import linear
+from mixgemm.quantization import quantize
+from mixgemm.weight import QuantizedWeight
+
+__all__ = [
+    "QuantizedWeight",
+    "linear",
+    "quantize",
+]

@@ -1,0 +1,5 @@
+import sys
+
+from mixgemm.cli import main
+
+sys.exit(main())

@@ -1,0 +1,81 @@
+"""NumPy arrays, and the GPU memory of users who have no GPU framework."""
+
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from mixgemm.arrays.devices import CPU, native
+from mixgemm.arrays.dtypes import dtype_name, numpy_dtype
+from mixgemm.arrays.framework import Array, Framework, HostArray
+from mixgemm.arrays.view import View, dense_strides
+
+
+@dataclass(frozen=True)
+class DeviceArray:
+    """A view into the library's own GPU memory, which `buffer` frees once the GPU is idle."""
+
+    buffer: object
+    view: View
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.view.shape
+
+
+class _CurrentStream(threading.local):
+    handle = 0
+
+
+class NumpyFramework(Framework):
+    name = "NumPy"
+
+    def __init__(self) -> None:
+        self._stream = _CurrentStream()
+
+    def view(self, array: Array) -> View:
+        if isinstance(array, DeviceArray):
+            return array.view
+        return View(array.ctypes.data, array.shape, array.strides, dtype_name(array.dtype), CPU)
+
+    def empty(self, shape: tuple[int, ...], dtype: str, device: int) -> Array:
+        if device == CPU:
+            return np.empty(shape, numpy_dtype(dtype))
+        itemsize = numpy_dtype(dtype).itemsize
+        buffer = native().DeviceBuffer(math.prod(shape) * itemsize, device)
+        strides = dense_strides(shape, itemsize)
+        return DeviceArray(buffer, View(buffer.pointer, shape, strides, dtype, device))
+
+    def to_numpy(self, array: Array) -> HostArray:
+        if isinstance(array, DeviceArray):
+            return download(array.view, self._stream.handle)
+        return np.asarray(array)
+
+    def current_stream(self, device: int) -> int:
+        return self._stream.handle
+
+    @contextmanager
+    def _make_current(self, device: int, stream: int) -> Iterator[None]:
+        previous, self._stream.handle = self._stream.handle, stream
+        try:
+            yield
+        finally:
+            self._stream.handle = previous
+
+
+def download(view: View, stream: int) -> HostArray:
+    """Copies the span of GPU memory that a view covers, and lays the view over the copy."""
+    dtype = numpy_dtype(view.dtype)
+    if 0 in view.shape:
+        return np.empty(view.shape, dtype)
+    reaches = [(size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True)]
+    before = -sum(reach for reach in reaches if reach < 0)
+    span = np.empty(sum(map(abs, reaches)) + dtype.itemsize, np.uint8)
+    native().copy_bytes(span.ctypes.data, view.pointer - before, span.size, view.device, stream)
+    return np.ndarray(view.shape, dtype, span.data, before, view.strides)
+
+
+NUMPY = NumpyFramework()

@@ -1,0 +1,39 @@
+"""Finds an array's framework, without importing any that the caller has not."""
+
+import sys
+
+import numpy as np
+
+from mixgemm.arrays.framework import Array, Framework, HostArray
+from mixgemm.arrays.numpy_arrays import NUMPY, DeviceArray
+from mixgemm.arrays.view import View
+
+
+def framework_of(array: Array, name: str = "array") -> Framework:
+    if isinstance(array, np.ndarray | DeviceArray):
+        return NUMPY
+    if isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ())):
+        from mixgemm.arrays.torch_arrays import TORCH
+
+        return TORCH
+    if isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ())):
+        from mixgemm.arrays.cupy_arrays import CUPY
+
+        return CUPY
+    raise TypeError(f"{name} is a {type(array).__name__}; pass a NumPy, CuPy or PyTorch array")
+
+
+def view_of(array: Array, name: str = "array", dtypes: tuple[str, ...] | None = None) -> View:
+    """Describes the argument called `name`, which must have one of `dtypes` if any are given."""
+    framework = framework_of(array, name)
+    try:
+        view = framework.view(array)
+    except TypeError as error:
+        raise TypeError(f"{name}: {error}") from None
+    if dtypes is not None and view.dtype not in dtypes:
+        raise TypeError(f"{name} has type {view.dtype}; use {' or '.join(dtypes)}")
+    return view
+
+
+def to_numpy(array: Array) -> HostArray:
+    return framework_of(array).to_numpy(array)

@@ -1,0 +1,52 @@
+"""PyTorch tensors. Imported only once the caller has shown one."""
+
+from contextlib import AbstractContextManager
+
+import numpy as np
+import torch
+
+from mixgemm.arrays.devices import CPU
+from mixgemm.arrays.dtypes import dtype_name, numpy_dtype
+from mixgemm.arrays.framework import Array, Framework, HostArray
+from mixgemm.arrays.view import View
+
+
+class TorchFramework(Framework):
+    name = "PyTorch"
+
+    def view(self, array: Array) -> View:
+        if not (array.is_cuda or array.is_cpu) or array.layout != torch.strided:
+            raise TypeError(
+                f"it is a {array.layout} tensor on {array.device}; pass a dense CPU or CUDA one"
+            )
+        itemsize = array.element_size()
+        strides = tuple(stride * itemsize for stride in array.stride())
+        dtype = dtype_name(array.dtype)
+        return View(array.data_ptr(), tuple(array.shape), strides, dtype, array.get_device())
+
+    def empty(self, shape: tuple[int, ...], dtype: str, device: int) -> Array:
+        place = torch.device("cpu") if device == CPU else torch.device("cuda", device)
+        return torch.empty(shape, dtype=getattr(torch, dtype), device=place)
+
+    def to_numpy(self, array: Array) -> HostArray:
+        array = array.detach().cpu()
+        if array.dtype == torch.bfloat16:
+            return np.asarray(array.view(torch.int16).numpy()).view(numpy_dtype("bfloat16"))
+        return np.asarray(array.numpy())
+
+    def wrap(self, array: HostArray) -> Array:
+        array = np.require(array, requirements=["C", "W"])
+        if array.dtype == numpy_dtype("bfloat16"):
+            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+        return torch.from_numpy(array)
+
+    def current_stream(self, device: int) -> int:
+        return int(torch.cuda.current_stream(device).cuda_stream)
+
+    def _make_current(self, device: int, stream: int) -> AbstractContextManager[object]:
+        if stream == 0:
+            return torch.cuda.stream(torch.cuda.default_stream(device))
+        return torch.cuda.stream(torch.cuda.ExternalStream(stream, device))
+
+
+TORCH = TorchFramework()

@@ -1,0 +1,40 @@
+"""Quantized matrix products for NVIDIA GPUs."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+# Each is a module of this package with add_arguments and run; its docstring is its help.
+COMMANDS = [
+    "demo",
+]
+
+_USER_ERRORS = (ValueError, TypeError, OSError, ImportError, RuntimeError, MemoryError)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    try:
+        args.run(args)
+    except _USER_ERRORS as error:
+        message = " ".join(str(error).split()) or type(error).__name__
+        print(f"mixgemm {args.command}: {message}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="mixgemm", description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name in COMMANDS:
+        module = importlib.import_module(f"{__name__}.{name}")
+        description = module.__doc__ or ""
+        command = commands.add_parser(
+            name, help=description.partition("\n")[0], description=description
+        )
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser

@@ -1,0 +1,1 @@
+"""The CPU backend: plain NumPy, with the same meaning as the kernels."""
