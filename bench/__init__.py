@@ -1,0 +1,1 @@
+"""Benchmarks, each run as `python -m bench.NAME`. README.md gives the method."""

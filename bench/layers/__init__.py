@@ -1,0 +1,37 @@
+"""The grid: the layers, numbers of tokens and formats on which speed is reported."""
+
+from typing import NamedTuple
+
+
+class Shape(NamedTuple):
+    n: int
+    k: int
+
+
+class Format(NamedTuple):
+    bits: int
+    group_size: int | None
+    quantize_input: str | None = None
+
+
+LAYERS = {
+    "qwen1.5b.qkv": Shape(2048, 1536),
+    "qwen1.5b.o": Shape(1536, 1536),
+    "qwen1.5b.gate_up": Shape(17920, 1536),
+    "qwen1.5b.down": Shape(1536, 8960),
+    "llama8b.qkv": Shape(6144, 4096),
+    "llama8b.o": Shape(4096, 4096),
+    "llama8b.gate_up": Shape(28672, 4096),
+    "llama8b.down": Shape(4096, 14336),
+    "llama70b.down": Shape(8192, 28672),
+}
+QWEN_LAYERS = tuple(name for name in LAYERS if name.startswith("qwen"))
+TOKENS = (1, 8, 16, 32, 64, 128, 256, 1024, 4096)
+FORMATS = {
+    "w4a16": Format(4, 128),
+    "w8a16": Format(8, None),
+    "w8a8": Format(8, None, "int8_row"),
+    "w4a8": Format(4, 128, "int8_row"),
+}
+FLOAT_FORMATS = ("w4a16", "w8a16")
+INTEGER_FORMATS = ("w8a8", "w4a8")
