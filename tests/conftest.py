@@ -14,8 +14,8 @@ def pytest_addoption(parser):
         "--require-gpu", action="store_true", help="fail the gpu tests if no GPU is usable"
     )
     parser.addoption(
-        "--build-dir",
-        default="build/tests",
+        "--cpp-tests",
+        default="build/tests/bin",
         help="the folder that holds the C++ test programs (default: %(default)s)",
     )
 
@@ -23,14 +23,11 @@ def pytest_addoption(parser):
 @functools.cache
 def why_no_gpu():
     """None if a GPU is usable."""
-    import numpy as np
+    from mixgemm.arrays.devices import resolve_device
 
-    import mixgemm as mg
-
-    codes = np.zeros((16, 64), np.uint8)
     try:
-        mg.QuantizedWeight.from_codes(codes, None, bits=4, group_size=None, device="cuda")
-    except RuntimeError as error:
+        resolve_device("cuda")
+    except (RuntimeError, ValueError) as error:
         return str(error)
     return None
 

@@ -1,0 +1,33 @@
+// Bit operations, and float32 operations whose rounding matters. The build forbids contraction.
+#pragma once
+
+#include "core/types.h"
+
+namespace mixgemm::arch {
+
+inline float as_float(uint32_t bits) { return __builtin_bit_cast(float, bits); }
+inline uint32_t as_bits(float value) { return __builtin_bit_cast(uint32_t, value); }
+
+inline uint32_t mask_and_flip(uint32_t value, uint32_t mask, uint32_t flip) {
+  return (value & mask) ^ flip;
+}
+
+uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selector);
+int32_t dp4a(uint32_t a, uint32_t b, int32_t sum);
+
+inline float add(float a, float b) { return a + b; }
+inline float multiply(float a, float b) { return a * b; }
+inline float divide(float a, float b) { return a / b; }
+inline float multiply_add(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+
+float add_rounding_down(float a, float b);
+float fast_reciprocal(float value);
+inline float fast_exp(float value) { return __builtin_expf(value); }
+
+// What rounding took from a + b, exactly (Knuth's two-sum). The GPU has no such wrapper.
+inline float error_of_sum(float a, float b) {
+  const float sum = a + b, b_taken = sum - a;
+  return (a - (sum - b_taken)) + (b - b_taken);
+}
+
+}  // namespace mixgemm::arch

@@ -1,0 +1,57 @@
+// Launching a kernel on the emulator.
+#pragma once
+
+#include <atomic>
+
+#include "arch/runtime.h"
+#include "simt/simt.h"
+
+namespace mixgemm::arch {
+
+struct Grid {
+  unsigned x = 1, y = 1, z = 1;
+};
+
+struct Launch {
+  Grid grid;
+  int threads;
+  int shared_bytes = 0;
+  Stream stream = nullptr;
+  int cluster = 1;
+  bool dependent = false;
+};
+
+inline std::atomic<int> architecture_limit = 0;
+
+class Kernel {
+ public:
+  template <class Params>
+  explicit Kernel(void (*function)(Params)) : function_(reinterpret_cast<void (*)()>(function)) {}
+
+  bool has_hopper_code() const { return false; }
+
+  template <class Params>
+  void launch(const Launch& launch, const Params& params) const {
+    if (launch.cluster != 1) throw CudaError("emulator: sm_80 has no clusters");
+    const auto call = [&] { reinterpret_cast<void (*)(Params)>(function_)(params); };
+    emulator::run_grid(
+        {launch.grid.x, launch.grid.y, launch.grid.z}, launch.threads, launch.shared_bytes,
+        [](const void* context) { (*static_cast<decltype(&call)>(context))(); }, &call);
+  }
+
+ private:
+  void (*function_)();
+};
+
+template <auto Function>
+const Kernel& kernel() {
+  static const Kernel instance(Function);
+  return instance;
+}
+
+template <auto Function, class Params>
+void launch(const Launch& launch, const Params& params) {
+  kernel<Function>().launch(launch, params);
+}
+
+}  // namespace mixgemm::arch

@@ -1,0 +1,56 @@
+// Runs a kernel's own source on the CPU, one fiber for each thread.
+//
+// The schedule is as unkind as the programming model allows: blocks run one at a time in shuffled
+// order, a warp may run on to the next barrier before any other starts, and a lane to the next warp
+// instruction.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace mixgemm::emulator {
+
+struct Index {
+  unsigned x = 0, y = 0, z = 0;
+};
+
+// What CUDA's built-in variables hold for the running thread.
+inline Index thread_index, block_index, block_shape, grid_shape;
+
+inline constexpr int kWidestWarp = 128;
+inline constexpr int kMostSharedBytes = 163 * 1024;  // as on an A100
+
+// Lanes in a warp: a power of two from 8 to kWidestWarp. Set it between launches.
+inline int warp_width = 32;
+
+// Every launch draws a new schedule from one sequence, which this restarts.
+void seed_schedule(uint32_t seed);
+
+// Calls body(context) in every thread, and throws CudaError if the kernel misbehaves.
+void run_grid(Index grid, int threads, int shared_bytes, void (*body)(const void*),
+              const void* context);
+
+// The rest is for the running thread to call.
+
+// Ends the launch with an error that names this thread.
+[[noreturn]] void fail(const char* what);
+
+int lane();
+uint8_t* shared_memory();
+void check_shared(const char* instruction, const void* address, size_t bytes);
+void check_global(const char* instruction, const void* address, size_t bytes);
+
+// Waits for all of the block's threads that have not exited.
+void sync_block();
+
+// Executes once for a warp, given each lane's operands. A lane that has exited has none.
+struct WarpInstruction {
+  const char* name;
+  void (*execute)(void* const* operands);
+  bool needs_32_lanes;
+};
+
+// Waits until the whole warp has arrived at `instruction`, and it has been executed.
+void converge(const WarpInstruction& instruction, void* operands);
+
+}  // namespace mixgemm::emulator
