@@ -8,6 +8,9 @@ from collections.abc import Sequence
 # Each is a module of this package with add_arguments and run; its docstring is its help.
 COMMANDS = [
     "demo",
+    "inspect",
+    "quantize",
+    "convert",
 ]
 
 _USER_ERRORS = (ValueError, TypeError, OSError, ImportError, RuntimeError, MemoryError)

@@ -1,0 +1,42 @@
+"""List a checkpoint's layers, formats and sizes, reading only its headers."""
+
+import argparse
+import math
+
+from tqdm import tqdm
+
+from mixgemm.formats import load
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("checkpoint", help="a file, a folder or a Hugging Face model's name")
+
+
+def _size(nbytes: int) -> str:
+    return f"{nbytes} B" if nbytes < 1000 else str(tqdm.format_sizeof(nbytes, "B"))
+
+
+def _dimensions(shape: tuple[int, ...]) -> str:
+    return "x".join(map(str, shape)) or "scalar"
+
+
+def run(args: argparse.Namespace) -> None:
+    checkpoint = load(args.checkpoint, device="cpu")
+    layers, tensors = checkpoint.layers, checkpoint.tensors.stored
+    rows = [("name", "format", "shape", "bits", "group", "size")]
+    for name, layer in layers.items():
+        shape, group = _dimensions(layer.shape), str(layer.group_size or "channel")
+        rows.append((name, layer.format, shape, str(layer.bits), group, _size(layer.nbytes)))
+    for name, tensor in tensors.items():
+        shape = _dimensions(tensor.shape)
+        rows.append((name, tensor.dtype.name, shape, "", "", _size(tensor.nbytes)))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+    layer_bytes = sum(layer.nbytes for layer in layers.values())
+    weights = sum(math.prod(layer.shape) for layer in layers.values())
+    density = f", {8 * layer_bytes / weights:.2f} bits a weight" if weights else ""
+    print(f"\nformat: {checkpoint.format}")
+    print(f"quantized layers: {len(layers)}, {_size(layer_bytes)}{density}")
+    print(f"other tensors: {len(tensors)}, {_size(sum(t.nbytes for t in tensors.values()))}")
