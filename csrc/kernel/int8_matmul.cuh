@@ -1,0 +1,118 @@
+// The exact int8 product, stored as int32 or normalized on the way out.
+#pragma once
+
+#include "arch/dependent_launch.cuh"
+#include "threadblock/int8_tile.cuh"
+#include "threadblock/normalize_span.cuh"
+#include "threadblock/team.cuh"
+
+namespace mixgemm {
+
+struct Int8MatmulParams {
+  Int8Product product;
+  int32_t* sums;  // [m][n]; 8-byte aligned
+  unsigned row_tiles, column_tiles;
+};
+
+template <class Config>
+__global__ void __launch_bounds__(Config::kShape.threads(), 2)
+    int8_matmul_kernel(const __grid_constant__ Int8MatmulParams params) {
+  constexpr Int8TileShape kShape = Config::kShape;
+  arch::allow_dependents();
+  const Int8Product& product = params.product;
+  // Neighbouring blocks run along the shorter side, so the larger operand leaves memory once.
+  const bool rows_first = params.row_tiles < params.column_tiles;
+  const unsigned side = rows_first ? params.row_tiles : params.column_tiles;
+  const unsigned along = blockIdx.x % side, across = blockIdx.x / side;
+  const int64_t first_row = int64_t{rows_first ? along : across} * kShape.m;
+  const int first_column = (rows_first ? across : along) * kShape.n;
+  const TileRows a(product.a, first_row, product.m, kShape.m);
+  const TileRows b(product.b, first_column, product.n, kShape.n);
+
+  arch::wait_for_prerequisites();
+  const Int8Tile<Config> tile(a, b, product.k);
+
+  int32_t* corner = params.sums + first_row * product.n + first_column;
+  const auto at = [&](int row, int column) { return corner + int64_t{row} * product.n + column; };
+  if (b.count == kShape.n && product.n % 2 == 0) {
+    tile.for_each_pair([&](int row, int column, const SumPair& pair) {
+      // As one word, or the compiler splits the store.
+      const uint64_t both = uint64_t(pair[1]) << 32 | uint32_t(pair[0]);
+      if (row < a.count) *reinterpret_cast<uint64_t*>(at(row, column)) = both;
+    });
+  } else {
+    tile.for_each_pair([&](int row, int column, const SumPair& pair) {
+      if (row < a.count && column < b.count) *at(row, column) = pair[0];
+      if (row < a.count && column + 1 < b.count) *at(row, column + 1) = pair[1];
+    });
+  }
+}
+
+struct NormalizedMatmulParams {
+  Int8Product product;
+  Normalization normalization;
+  SegmentTable table;
+};
+
+// The fused kernel's shared memory. A tile's sums take the ring's place, to be read back by rows.
+template <class Config>
+struct StagedSums {
+  static constexpr Int8TileShape kShape = Config::kShape;
+  static constexpr int kPitch = kShape.n + 8;  // the four rows of a half-warp's store share no bank
+  static_assert(kShape.m * kPitch * sizeof(int32_t) <= kShape.ring_bytes());
+
+  union {
+    uint8_t ring[kShape.ring_bytes()];
+    int32_t sums[kShape.m][kPitch];
+  };
+  uint32_t largest[kShape.m];  // so far; each is private to the first thread of the row's team
+};
+
+// A block takes one segment of some rows. A segment wider than a tile is multiplied twice, to
+// measure it and then to encode it: tiles 2, 1, 0, 1, 2. That is faster than one wide tile, whose
+// few rows would each pay more for fetching b.
+template <class Config, class Span>
+__global__ void __launch_bounds__(Config::kShape.threads(), 2)
+    normalized_matmul_kernel(const __grid_constant__ NormalizedMatmulParams params) {
+  constexpr Int8TileShape kShape = Config::kShape;
+  constexpr unsigned kTeamSize = kShape.n / (Span::kColumns * Span::kHeld);
+  constexpr int kTeams = kShape.threads() / kTeamSize;
+  static_assert(kTeamSize <= 32 && kShape.m % kTeams == 0, "teams take whole turns, in a warp");
+
+  arch::allow_dependents();
+  const Int8Product& product = params.product;
+  auto& staged = *reinterpret_cast<StagedSums<Config>*>(arch::shared_memory());
+  const Team team(team_bits_for(kTeamSize));
+  const int segment = blockIdx.x % params.table.count;
+  const int64_t first_row = int64_t{blockIdx.x / params.table.count} * kShape.m;
+  const int tiles = ceil_div(params.table.width(segment), kShape.n);
+  const TileRows a(product.a, first_row, product.m, kShape.m);
+
+  arch::wait_for_prerequisites();
+  for (int step = 1 - tiles; step < tiles; ++step) {
+    const int first_column = params.table.starts[segment] + greater(step, -step) * kShape.n;
+    const TileRows b(product.b, first_column, params.table.starts[segment + 1], kShape.n);
+    const Int8Tile<Config> tile(a, b, product.k);
+    arch::sync_block();
+    tile.for_each_pair([&](int row, int column, const SumPair& pair) {
+      *reinterpret_cast<SumPair*>(&staged.sums[row][column]) = pair;
+    });
+    arch::sync_block();
+
+#pragma unroll 1
+    for (int row = team.index_in_block(); row < kShape.m; row += kTeams) {
+      const bool exists = row < a.count, leads = team.rank() == 0;
+      const Span span(params.normalization, staged.sums[row], 1, first_row + row, first_column,
+                      exists ? b.count : 0);
+      HeldPieces<Span> held(span, team);
+      const uint32_t earlier = leads && step > 1 - tiles ? staged.largest[row] : 0;
+      const uint32_t largest = team.maximum(greater(held.measure(), earlier));
+      if (leads) staged.largest[row] = largest;
+      if (step >= 0) held.store(span.encoder(largest));
+      if (step == 0 && leads && exists) span.store_scale(params.table.first + segment, largest);
+    }
+    if (step + 1 < tiles) arch::sync_block();
+  }
+}
+
+}  // namespace mixgemm

@@ -1,0 +1,179 @@
+// Quantizes activations for the integer products. A span is a row, or a block of 128 in one.
+#pragma once
+
+#include <type_traits>
+
+#include "arch/dependent_launch.cuh"
+#include "arch/half.cuh"
+#include "core/integer.h"
+#include "threadblock/team.cuh"
+#include "warp/quantize.cuh"
+
+namespace mixgemm {
+
+// The 16 columns of one MMA step, held as they lie in memory.
+template <class T>
+struct ActivationStep {
+  static constexpr int kVectorValues = sizeof(Word4) / sizeof(T);
+  static constexpr int kVectors = kStepDepth / kVectorValues;
+
+  Word4 vectors[kVectors];
+
+  __device__ uint32_t word(int index) const { return vectors[index / 4][index % 4]; }
+
+  __device__ float value(int column) const {
+    if constexpr (std::is_same_v<T, float>)
+      return arch::as_float(word(column));
+    else
+      return arch::unpack_pair<T>(word(column / 2))[column % 2];
+  }
+
+  __device__ uint32_t largest_bits() const {
+    uint32_t largest = 0;
+    if constexpr (std::is_same_v<T, float>) {
+#pragma unroll
+      for (int i = 0; i < kStepDepth; ++i) largest = greater(largest, magnitude_bits(value(i)));
+      return largest;
+    } else {
+      largest = word(0);
+#pragma unroll
+      for (int i = 1; i < kStepDepth / 2; ++i)
+        largest = arch::max_magnitude_pairs<T>(largest, word(i));
+      const Float2 pair = arch::unpack_pair<T>(largest);
+      return greater(magnitude_bits(pair[0]), magnitude_bits(pair[1]));
+    }
+  }
+
+  __device__ Word4 codes(const Quantizer& quantizer) const {
+    Word4 words;
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      words[i] =
+          quantizer.codes(value(column_of_byte(4 * i)), value(column_of_byte(4 * i + 1)),
+                          value(column_of_byte(4 * i + 2)), value(column_of_byte(4 * i + 3)));
+    return words;
+  }
+};
+
+// Reads a span of a row that is whole, aligned 16-byte vectors.
+template <class T>
+class VectorReader {
+ public:
+  using Step = ActivationStep<T>;
+  static constexpr int kHeld = 8 / Step::kVectors;  // 32 registers
+
+  __device__ VectorReader(const QuantizeProblem& problem, int64_t row, int first, int columns)
+      : vectors_(reinterpret_cast<const Word4*>(&problem.x.at<T>(row, 0) + first)),
+        count_(lesser(columns, problem.k - first) / Step::kVectorValues) {}
+
+  __device__ Step read(int index) const {
+    const Word4* from = vectors_ + index * Step::kVectors;
+    Step step{};
+#pragma unroll
+    for (int i = 0; i < Step::kVectors; ++i)
+      if (index * Step::kVectors + i < count_) step.vectors[i] = from[i];
+    return step;
+  }
+
+ private:
+  const Word4* vectors_;
+  int count_;
+};
+
+// Reads value by value: any strides, any K, and through a table of columns.
+template <class T>
+class GatherReader {
+ public:
+  using Step = ActivationStep<float>;
+  static constexpr int kHeld = 1;
+
+  __device__ GatherReader(const QuantizeProblem& problem, int64_t row, int first, int columns)
+      : problem_(problem), row_(&problem.x.at<T>(row, 0)), first_(first), end_(first + columns) {}
+
+  __device__ Step read(int index) const {
+    Step step{};
+    const int first = first_ + index * kStepDepth;
+    if (first >= end_) return step;
+    int columns[kStepDepth];
+#pragma unroll
+    for (int i = 0; i < kStepDepth; ++i)
+      columns[i] = problem_.columns ? problem_.columns[first + i] : first + i;
+#pragma unroll
+    for (int i = 0; i < kStepDepth; ++i) {
+      const bool exists = columns[i] >= 0 && columns[i] < problem_.k;
+      const T value = exists ? row_[columns[i] * problem_.x.column_stride] : T{};
+      step.vectors[i / 4][i % 4] = arch::as_bits(widen(value));
+    }
+    return step;
+  }
+
+ private:
+  __device__ static float widen(T value) {
+    if constexpr (std::is_floating_point_v<T>)
+      return static_cast<float>(value);
+    else
+      return arch::unpack_pair<T>(value.bits)[0];
+  }
+
+  const QuantizeProblem& problem_;
+  const T* row_;
+  int first_, end_;
+};
+
+// Encoding costs many times what measuring does. So while SMs are idle, gridDim.y blocks (a power
+// of two) all measure a row, and take turns to encode this many steps: a warp for each scheduler.
+inline constexpr int kStepsPerTurn = 128;
+
+template <class Reader>
+struct ActivationSpan {
+  using Piece = typename Reader::Step;
+  static constexpr int kHeld = Reader::kHeld;
+
+  Reader reader;
+  Word4* codes;
+  int pieces;
+
+  __device__ Piece load(int index) const { return reader.read(index); }
+  __device__ uint32_t measure(const Piece& step, int) const { return step.largest_bits(); }
+  __device__ Quantizer encoder(uint32_t largest) const { return Quantizer(largest); }
+
+  __device__ void store(const Piece& step, unsigned index, const Quantizer& quantizer) const {
+    if ((index / kStepsPerTurn & (gridDim.y - 1)) == blockIdx.y)
+      codes[index] = step.codes(quantizer);
+  }
+};
+
+struct QuantizeParams {
+  QuantizeProblem problem;
+  TeamLayout layout;
+  int span_steps;
+};
+
+template <class Reader>
+__global__ void __launch_bounds__(kMostTeamThreads)
+    quantize_activations_kernel(const __grid_constant__ QuantizeParams params) {
+  arch::allow_dependents();
+  const QuantizeProblem& problem = params.problem;
+  const Team team(params.layout.team_bits);
+  const SpanPlace place(team, params.layout.spans_per_row);
+  const bool has_work = place.row < problem.m;
+  const int64_t row = has_work ? place.row : 0;
+  const int first = place.index * kChunkDepth, steps = has_work ? params.span_steps : 0;
+  const ActivationSpan<Reader> span{
+      Reader(problem, row, first, steps * kStepDepth),
+      reinterpret_cast<Word4*>(problem.codes + row * problem.padded_k + first), steps};
+
+  arch::wait_for_prerequisites();
+  const uint32_t largest = encode_span(span, team);
+
+  if (!has_work || team.rank() != 0 || blockIdx.y != 0) return;
+  const int stride =
+      problem.quantization == Quantization::kBlock ? block_scale_stride(problem.m) : problem.m;
+  float* scales = problem.scales + int64_t{place.index} * stride;
+  scales[place.row] = Quantizer(largest).scale();
+  if (place.row != problem.m - 1) return;
+#pragma unroll 1
+  for (int padding = problem.m; padding < stride; ++padding) scales[padding] = 0;
+}
+
+}  // namespace mixgemm

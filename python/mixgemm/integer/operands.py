@@ -1,0 +1,71 @@
+"""Arguments of the integer operations, as rows on the host or on the GPU."""
+
+from collections.abc import Sequence
+
+from mixgemm.arrays import (
+    Array,
+    Framework,
+    HostArray,
+    View,
+    device_name,
+    framework_of,
+    native,
+    to_numpy,
+    view_of,
+)
+from mixgemm.arrays.view import merge_dimensions
+
+
+def rows_view(array: Array, name: str, dtypes: tuple[str, ...], beside: View | None = None) -> View:
+    """Describes an argument that has at least one dimension, on the same device as `beside`."""
+    view = view_of(array, name, dtypes)
+    if not view.shape:
+        raise ValueError(f"{name} is a scalar; pass an array with at least one dimension")
+    if beside is not None and view.device != beside.device:
+        raise ValueError(
+            f"{name} is on {device_name(view.device)}; move it to {device_name(beside.device)}, "
+            "where the first argument is"
+        )
+    return view
+
+
+def host_rows(array: Array) -> HostArray:
+    values = to_numpy(array)
+    return values.reshape(view_of(values).rows, values.shape[-1])
+
+
+def round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple
+
+
+class GpuCall:
+    """One operation on the current stream of an array's GPU. It keeps its temporaries alive."""
+
+    def __init__(self, framework: Framework, device: int) -> None:
+        self.framework = framework
+        self.device = device
+        self.stream = framework.current_stream(device)
+        self._temporaries: list[Array] = []
+
+    @classmethod
+    def beside(cls, array: Array, view: View) -> "GpuCall":
+        return cls(framework_of(array), view.device)
+
+    def result(self, shape: Sequence[int], dtype: str) -> tuple[Array, View]:
+        array = self.framework.empty(tuple(shape), dtype, self.device)
+        return array, self.framework.view(array)
+
+    def temporary(self, shape: Sequence[int], dtype: str) -> View:
+        self._temporaries.append(self.framework.scratch(tuple(shape), dtype, self.device))
+        return self.framework.view(self._temporaries[-1])
+
+    def matrix(self, view: View) -> View:
+        """The view with two dimensions; of a copy, if no one stride leads from row to row."""
+        merged = [] if 0 in view.shape else merge_dimensions(view.shape[:-1], view.strides[:-1])
+        if len(merged) > 1:
+            dense = self.temporary(view.shape, view.dtype)
+            native().copy_view(dense, view, self.stream)
+            return self.matrix(dense)
+        row_stride = merged[0][1] if merged else 0
+        shape = view.rows, view.shape[-1]
+        return view._replace(shape=shape, strides=(row_stride, view.strides[-1]))
