@@ -23,7 +23,7 @@ function(mixgemm_test_sources result folder)
 endfunction()
 
 mixgemm_test_sources(MIXGEMM_TEST_SOURCES cpp)
-file(GLOB support CONFIGURE_DEPENDS cpp/support/*.cpp)
+file(GLOB support CONFIGURE_DEPENDS cpp/*/*.cpp)
 list(APPEND MIXGEMM_TEST_SOURCES ${support})
 
 add_library(test_options INTERFACE)

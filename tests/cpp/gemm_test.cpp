@@ -1,0 +1,222 @@
+// Every compiled GEMM kernel against float64, a case for each tile. --gtest_random_seed=N draws
+// other problems.
+#include "device/gemm.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <set>
+#include <utility>
+
+#include "gemm/trial.h"
+
+namespace mixgemm::test {
+namespace {
+
+using enum Scalar;
+
+const Form kForms[] = {
+    {0, {}},
+    {128, {kFloat16}},
+    {128, {kBfloat16}},
+    {384, {kFloat16}},
+    {256, {kBfloat16}},
+    {128, {kFloat16, kUint8}},
+    {128, {kBfloat16, kUint8}},
+    {256, {kFloat16, kUint8}},
+    {16, {kFloat32}},
+    {16, {kFloat16, kUint8, kFloat32}},
+    {32, {kFloat16, kUint8, kFloat16}},
+    {32, {kNone, kUint8}},
+    {48, {kBfloat16, kUint8}},
+    {64, {kFloat16}},
+    {80, {kFloat32, kFloat32, kFloat32}},
+    {128, {kFloat16, kFloat16}},
+    {256, {kFloat32, kBfloat16, kBfloat16}},
+};
+
+// Makes trials for one kernel, taking in turn the forms that it serves.
+class Trials {
+ public:
+  Trials(const GemmKernel& kernel, std::mt19937& random) : kernel_(kernel), random_(random) {
+    const std::vector quantizations = integer()
+                                          ? std::vector{Quantization::kRow, Quantization::kBlock}
+                                          : std::vector{Quantization::kNone};
+    for (Form form : kForms) {
+      for (Quantization quantization : quantizations) {
+        form.quantization = quantization;
+        if (kernel_mode(outline(plain(kernel.tile, {1, 1, 8}, form))) == kernel.mode)
+          forms_.push_back(form);
+      }
+    }
+    std::shuffle(forms_.begin(), forms_.end(), random);
+  }
+
+  std::vector<Trial> all() {
+    std::vector trials{shorter_than_the_pipeline(), ragged(), split_and_gated(), split_too_far()};
+    if (integer() && (family() == Family::kDecode || family() == Family::kDp4a))
+      trials.insert(trials.end(), {quantizing(kFloat16), quantizing(kBfloat16)});
+    return trials;
+  }
+
+  // More tiles than run at once, in more than one band of tokens.
+  Trial crowded() {
+    constexpr int kTokenTiles = 9;
+    const Tile tile = draw_tile(1);
+    const int channel_tiles = ceil_div(2 * gpu_.sms + 1, kTokenTiles);
+    const Shape block = tile.threadblock;
+    return next(tile, {kTokenTiles * block.m - block.m / 2, channel_tiles * block.n - 6, 136});
+  }
+
+ private:
+  bool integer() const { return kernel_.input == kInt8; }
+  Family family() const { return kernel_.tile.family; }
+  int between(int least, int most) { return least + random_() % (most - least + 1); }
+  Scalar any_float() { return std::array{kFloat16, kBfloat16, kFloat32}[between(0, 2)]; }
+
+  Trial shorter_than_the_pipeline() {
+    Trial trial = next(draw_tile(1), {1, between(1, 40), 8 * between(1, 16)});
+    trial.out_type = kFloat32;
+    return trial;
+  }
+
+  Trial ragged() {
+    const Tile tile = draw_tile(1);
+    const Shape block = tile.threadblock;
+    Trial trial = next(tile, {block.m + between(1, 7), block.n + 2 * between(1, 20) + 1,
+                              (tile.stages + 1) * block.k + 8 * between(1, 31)});
+    trial.loose = true;
+    return trial;
+  }
+
+  Trial split_and_gated() {
+    const Tile tile = draw_tile(between(2, 4));
+    const Shape block = tile.threadblock;
+    Trial trial = next(tile, {between(1, block.m), 2 * between(1, block.n),
+                              tile.split_k * block.k + 8 * between(1, 48)});
+    trial.gated = true;
+    trial.loose = between(0, 1);
+    return with_epilogue(trial);
+  }
+
+  // Some blocks get no part of K. On Hopper, half of these also go without clusters.
+  Trial split_too_far() {
+    const Tile tile = draw_tile(between(5, 8));
+    Trial trial = with_epilogue(
+        next(tile, {tile.threadblock.m, between(1, tile.threadblock.n), 8 * between(1, 48)}));
+    trial.residual_type = trial.out_type;
+    trial.in_place = true;
+    trial.sm80_features = family() != Family::kWgmma && between(0, 1);
+    return trial;
+  }
+
+  Trial quantizing(Scalar input) {
+    const Tile tile = draw_tile(1);
+    Trial trial = next(
+        tile, {between(1, std::min(tile.threadblock.m, 4)), between(1, 50), 8 * between(1, 100)});
+    trial.input = input;
+    trial.loose = input == kFloat16;
+    return with_epilogue(trial);
+  }
+
+  Trial with_epilogue(Trial trial) {
+    trial.out_type = any_float();
+    trial.bias_type = any_float();
+    trial.residual_type = any_float();
+    trial.activation = static_cast<Activation>(between(0, 3));
+    trial.row_scales = between(0, 1);
+    return trial;
+  }
+
+  Trial plain(const Tile& tile, Shape shape, const Form& form) const {
+    return {tile,         shape.m,       shape.n, shape.k,
+            kernel_.bits, kernel_.input, form,    integer() ? kFloat32 : kernel_.input};
+  }
+
+  Trial next(const Tile& tile, Shape shape) {
+    ++turn_;
+    return plain(tile, shape, form());
+  }
+
+  const Form& form(int ahead = 0) const { return forms_[(turn_ + ahead) % forms_.size()]; }
+
+  // Any tile that the kernel runs and the GPU has room for, with the next trial's form.
+  Tile draw_tile(int split_k) {
+    for (int attempt = 0; attempt < 1000; ++attempt) {
+      Tile tile = kernel_.tile;
+      tile.split_k = split_k;
+      if (family() != Family::kMma && !arrange_warps(tile)) continue;
+      const Problem problem = outline(plain(tile, tile.threadblock, form(1)));
+      if (Gemm(tile, problem).shared_bytes(problem) <= gpu_.shared_bytes_per_block) return tile;
+      if (attempt > 100 && split_k > 2) --split_k;
+    }
+    throw std::runtime_error("no tile of this kernel fits the GPU");
+  }
+
+  bool arrange_warps(Tile& tile) {
+    const bool warpgroups = family() == Family::kWgmma;
+    const int most = kernel_.most_warps / (warpgroups ? 4 : 1);
+    const int along_n = between(1, std::min(most, 4)), along_k = between(1, most / along_n);
+    tile.threadblock = {tile.warp.m, along_n * tile.warp.n, along_k * tile.warp.k};
+    if (warpgroups) tile.stages = between(2, 6);
+    return warpgroups || 4 * along_k % (tile.warp.n / kStripChannels) == 0;
+  }
+
+  const GemmKernel& kernel_;
+  std::mt19937& random_;
+  const arch::DeviceProperties gpu_ = arch::device_properties(arch::current_device());
+  std::vector<Form> forms_;
+  size_t turn_ = 0;
+};
+
+std::string case_of(const GemmKernel& kernel) {
+  return describe(kernel.tile) + (kernel.input == kInt8 ? "_int8" : "_float");
+}
+
+std::set<std::string> cases() {
+  std::set<std::string> names;
+  for (const GemmKernel& kernel : gemm_kernels()) names.insert(case_of(kernel));
+  return names;
+}
+
+bool runs_hopper_code() {
+  return arch::device_properties(arch::current_device()).arch == 90 &&
+         !std::getenv("CUDA_FORCE_PTX_JIT");
+}
+
+class Kernels : public testing::TestWithParam<std::string> {};
+
+TEST_P(Kernels, MatchFloat64) {
+  if (GetParam().starts_with("wgmma") && !runs_hopper_code()) GTEST_SKIP() << "needs sm_90a";
+  int failures = 0;
+  bool first = true;
+  for (const GemmKernel& kernel : gemm_kernels()) {
+    if (case_of(kernel) != GetParam()) continue;
+    // A kernel meets the same trials whichever others were built.
+    std::vector<int> seed(GetParam().begin(), GetParam().end());
+    seed.insert(seed.end(), {static_cast<int>(kernel.input), static_cast<int>(kernel.mode),
+                             kernel.bits, testing::GTEST_FLAG(random_seed)});
+    std::seed_seq sequence(seed.begin(), seed.end());
+    std::mt19937 random(sequence);
+
+    Trials maker(kernel, random);
+    std::vector<Trial> trials = maker.all();
+    if (std::exchange(first, false)) trials.push_back(maker.crowded());
+    for (const Trial& trial : trials) {
+      std::string report;
+      ASSERT_NO_THROW(report = run(trial, random)) << describe(trial);
+      if (report.empty()) continue;
+      ADD_FAILURE() << describe(trial) << "\n" << report;
+      ASSERT_LT(++failures, 6) << "giving up";
+    }
+  }
+}
+
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Kernels);
+INSTANTIATE_TEST_SUITE_P(Gemm, Kernels, testing::ValuesIn(cases()),
+                         [](const auto& info) { return info.param; });
+
+}  // namespace
+}  // namespace mixgemm::test
