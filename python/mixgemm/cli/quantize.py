@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 from tqdm import tqdm
 
 from mixgemm.arrays import FLOAT_TYPES
-from mixgemm.cli import convert
+from mixgemm.cli import convert, options
 from mixgemm.codes import check_format
 from mixgemm.formats import load
 from mixgemm.formats.stored import StoredTensor
@@ -27,20 +27,9 @@ _TRANSPOSED_MODELS = ("gpt2", "openai-gpt", "imagegpt")
 _TRANSPOSED_LAYERS = ("c_attn", "q_attn", "c_proj", "c_fc")
 
 
-def _group_size(text: str) -> int | None:
-    return None if text.lower() in ("channel", "none", "-1") else int(text)
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     convert.add_arguments(parser)
-    parser.add_argument("--bits", type=int, choices=(4, 8), default=4, help="(default: 4)")
-    parser.add_argument(
-        "--group-size",
-        type=_group_size,
-        default=128,
-        help='a multiple of 16, or "channel" (default: 128)',
-    )
-    parser.add_argument("--asymmetric", action="store_true", help="give each group a zero point")
+    options.add_format_arguments(parser)
     parser.add_argument(
         "--search-clipping",
         action="store_true",

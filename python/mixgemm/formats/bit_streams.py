@@ -11,7 +11,6 @@ import numpy as np
 from mixgemm.arrays import NUMPY, DeviceArray, HostArray, native
 from mixgemm.formats.stored import ceil_div
 
-_ORDERS = ("rows", "columns", "awq")  # As CodeOrder numbers them.
 _AWQ_NIBBLE_OF_COLUMN = [0, 4, 1, 5, 2, 6, 3, 7]
 
 
@@ -90,16 +89,8 @@ class PackedCodes:
     def unpack_on_gpu(self, device: int) -> DeviceArray:
         data = NUMPY.from_numpy(self.data, device)
         codes: DeviceArray = NUMPY.empty(self.shape, "uint8", device)
+        stream = NUMPY.current_stream(device)
         native().unpack_checkpoint_codes(
-            data=data.view.pointer,
-            codes=codes.view.pointer,
-            order=_ORDERS.index(self.order),
-            bits=self.bits,
-            bias=self.bias,
-            n=self.shape[0],
-            k=self.shape[1],
-            row_bytes=self.data[0].nbytes,
-            device=device,
-            stream=NUMPY.current_stream(device),
+            data.view, codes.view, self.order, self.bits, self.bias, stream
         )
         return codes

@@ -62,7 +62,7 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
             arguments["codes"] = codes.unpack() if place == CPU else codes.unpack_on_gpu(place)
         zeros = arguments.get("zeros")
         if self.format != "mixgemm" and np.all(zeros == 1 << (arguments["bits"] - 1)):
-            del arguments["zeros"]  # The kernels are faster with the zero that they assume.
+            del arguments["zeros"]  # The default needs no storage.
         try:
             return QuantizedWeight.from_codes(
                 **arguments, group_size=layer.group_size, device=device_name(place)

@@ -99,7 +99,10 @@ def _split_files(path: Path) -> list[Path]:
 
 def _metadata(path: Path) -> dict[str, Any]:
     fields = _read_header(MappedFile(path)).fields
-    return {key: field.contents() for key, field in fields.items() if not key.startswith("GGUF.")}
+    try:
+        return {key: field.contents() for key, field in fields.items() if key[:5] != "GGUF."}
+    except ValueError as error:
+        raise ValueError(f"{path}: corrupt GGUF metadata: {error}") from error
 
 
 def read(path: Path) -> Contents:

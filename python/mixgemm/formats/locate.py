@@ -76,7 +76,8 @@ def _choose(files: list[Path], source: object) -> list[Path]:
         raise ValueError(f"{source}: found no safetensors, ONNX or GGUF file")
     if chosen[0].suffix.lower() in PICKLE_SUFFIXES:
         raise ValueError(f"{source}: {chosen[0].name} {_NO_PICKLES}")
-    if len(chosen) > 1 and not is_shard(chosen[0]):
+    models = {re.sub(r"-\d{5}-of-\d{5}", "", file.name) for file in chosen}
+    if len(models) > 1 and not is_shard(chosen[0]):
         names = ", ".join(file.name for file in chosen)
         raise ValueError(f"{source}: found several models ({names}); load one by its path")
     return chosen
@@ -110,7 +111,7 @@ def _download(name: str) -> Path:
         files = [Path(file) for file in hub.list_repo_files(name) if "/" not in file]
     except Exception:  # Offline, what the cache holds is all there is.
         return folder
-    return fetch([f"{_choose(files, name)[0].name}*"])  # The star takes in ONNX external data.
+    return fetch([f"{file.name}*" for file in _choose(files, name)])  # ONNX's external data too.
 
 
 def locate(source: str | os.PathLike[str]) -> Location:

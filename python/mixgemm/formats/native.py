@@ -70,22 +70,23 @@ def check_config(folder: Path) -> None:
         _check_version(stated.get("version", VERSION), folder / "config.json")
 
 
-def read_layers(shard: Shard) -> dict[str, Layer]:
+def read_layers(shard: Shard, tensors: Mapping[str, StoredTensor]) -> dict[str, Layer]:
+    """The layers that `shard` describes, whose parts may be in any shard."""
     if not is_native(shard):
         raise ValueError(f"{shard.path}: the metadata of a mixgemm file lacks {_VERSION_KEY}")
     _check_version(shard.metadata[_VERSION_KEY], shard.path)
     descriptions = parse_json(shard.metadata.get(_LAYERS_KEY, ""), shard.path)
     return {
-        name: _layer(name, shard, Settings.parse(shard.path, description, f"layer {name!r}"))
+        name: _layer(name, tensors, Settings.parse(shard.path, description, f"layer {name!r}"))
         for name, description in descriptions.items()
     }
 
 
-def _layer(name: str, shard: Shard, description: Settings) -> Layer:
+def _layer(name: str, tensors: Mapping[str, StoredTensor], description: Settings) -> Layer:
     def stored(part: str) -> StoredTensor:
-        if f"{name}.{part}" not in shard.tensors:
-            raise tensor_error(shard.path, f"{name}.{part}", "is missing")
-        return shard.tensors[f"{name}.{part}"]
+        if f"{name}.{part}" not in tensors:
+            raise tensor_error(description.file, f"{name}.{part}", "is missing")
+        return tensors[f"{name}.{part}"]
 
     codes, bits = stored("codes"), description.choice("bits", (4, 8))
     shape, listed = description.get("shape", list), description.get("parts", list)

@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from mixgemm.formats.checkpoint import Checkpoint
 from mixgemm.formats.locate import is_side_file
-from mixgemm.formats.stored import StoredTensor
+from mixgemm.formats.stored import Layer, StoredTensor
 from mixgemm.formats.writer import CheckpointWriter, write_json
 from mixgemm.weight import QuantizedWeight
 
@@ -20,9 +20,11 @@ Quantizer = Callable[[StoredTensor], QuantizedWeight | None]
 def rewrite(
     source: Checkpoint, destination: Path, *, overwrite: bool, quantizer: Quantizer | None = None
 ) -> None:
-    tensors = source.tensors.stored
-    entries = [(layer.parts[0].file, name, layer) for name, layer in source.layers.items()]
-    work = sorted([*entries, *((t.file, name, t) for name, t in tensors.items())], key=_file_of)
+    work: list[tuple[Path, str, Layer | StoredTensor]] = [
+        *((layer.parts[0].file, name, layer) for name, layer in source.layers.items()),
+        *((tensor.file, name, tensor) for name, tensor in source.tensors.stored.items()),
+    ]
+    work.sort(key=lambda entry: entry[0])
     total = sum(stored.nbytes for *_, stored in work)
     with (
         CheckpointWriter(destination, config=source.config, overwrite=overwrite) as writer,
@@ -41,10 +43,6 @@ def rewrite(
             else:
                 writer.add_tensor(name, stored.view())
             progress.update(stored.nbytes)
-
-
-def _file_of(entry: tuple[Path, str, object]) -> Path:
-    return entry[0]
 
 
 def _copy_side_files(source: Checkpoint, writer: CheckpointWriter) -> None:

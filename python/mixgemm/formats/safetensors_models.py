@@ -44,7 +44,7 @@ def read(location: Location) -> Contents:
     settings = None if is_native else read_settings(location.folder)
     if is_native or (settings and _method(settings) == "mixgemm"):
         native.check_config(location.folder)
-        layers = {k: v for shard in shards for k, v in native.read_layers(shard).items()}
+        layers = {k: v for shard in shards for k, v in native.read_layers(shard, tensors).items()}
         return Contents("mixgemm", layers, other_tensors(tensors, layers))
     if settings is None:
         _refuse_leftovers(

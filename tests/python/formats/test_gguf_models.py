@@ -1,0 +1,99 @@
+"""GGUF files, against the gguf package's own writer and dequantizer."""
+
+import json
+import struct
+
+import ml_dtypes
+import numpy as np
+import pytest
+from checkpoint_samples import DEVICES
+from numpy.testing import assert_array_equal
+
+import mixgemm as mg
+from mixgemm.cli import main
+
+gguf = pytest.importorskip("gguf")
+Type = gguf.GGMLQuantizationType
+
+FLOAT16_FIELDS = {"Q4_0": [0], "Q4_1": [0, 2], "Q8_0": [0], "Q4_K": [0, 2], "Q6_K": [208]}
+
+
+def random_blocks(kind, n=5, k=512):
+    """Arbitrary bytes, but for finite scales; those that are subnormal or negative stay."""
+    width, size = gguf.GGML_QUANT_SIZES[Type[kind]]
+    blocks = np.random.default_rng(size).integers(0, 256, (n, k // width, size), np.uint8)
+    for field in FLOAT16_FIELDS.get(kind, []):
+        blocks[..., field + 1] &= 0x9F
+    return blocks.reshape(n, -1)
+
+
+def write(path, tensors, alignment=None, **options):
+    writer = gguf.GGUFWriter(path, "llama", **options)
+    writer.add_token_list(["a", "é"])
+    if alignment:
+        writer.add_custom_alignment(alignment)
+    for name, (kind, data) in tensors.items():
+        writer.add_tensor(name, data, raw_dtype=Type[kind])
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("alignment", [None, 256])
+def test_each_tensor_has_its_own_type(tmp_path, alignment, device):
+    layers = {f"blk.{kind}.weight": (kind, random_blocks(kind)) for kind in FLOAT16_FIELDS}
+    norm = np.arange(6, dtype=np.float32)
+    table = norm.reshape(2, 3).astype(ml_dtypes.bfloat16)
+    plain = {"norm.weight": ("F32", norm), "table.weight": ("BF16", table.view(np.uint8))}
+    checkpoint = mg.load(write(tmp_path / "m.gguf", layers | plain, alignment), device=device)
+    for name, (kind, blocks) in layers.items():
+        weight = checkpoint[name.removesuffix(".weight")]
+        assert_array_equal(weight.dequantize(), gguf.dequantize(blocks, Type[kind]))
+    assert_array_equal(checkpoint.tensors["norm.weight"], norm)
+    assert_array_equal(checkpoint.tensors["table.weight"], table, strict=True)
+
+
+def test_a_split_model_loads_from_its_folder_or_any_part(tmp_path):
+    layers = {f"{name}.weight": ("Q4_0", random_blocks("Q4_0")) for name in "abc"}
+    write(tmp_path / "m.gguf", layers, split_max_tensors=2)
+    for path in (tmp_path, tmp_path / "m-00002-of-00002.gguf"):
+        assert list(mg.load(path, device="cpu")) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "data", "options", "message"),
+    [
+        ("Q5_K", random_blocks("Q5_K"), {}, r"'w\.weight' has type Q5_K"),
+        ("Q4_0", random_blocks("Q4_0", 4).reshape(2, 2, -1), {}, r"\[2, 2, 512\].*a matrix"),
+        ("F32", np.ones(4, np.float32), {"endianess": gguf.GGUFEndian.BIG}, "big-endian"),
+    ],
+)
+def test_other_layouts_are_refused(tmp_path, kind, data, options, message):
+    path = write(tmp_path / "m.gguf", {"w.weight": (kind, data)}, **options)
+    with pytest.raises(ValueError, match=rf"m\.gguf.*{message}"):
+        mg.load(path, device="cpu")
+
+
+@pytest.mark.parametrize(
+    ("original", "absurd"),
+    [
+        (struct.pack("<IIQ", 9, 8, 2), struct.pack("<IIQ", 9, 0, 1 << 60)),
+        (struct.pack("<QQ", 512, 5), struct.pack("<QQ", 1 << 62, 1 << 62)),
+    ],
+    ids=["array", "shape"],
+)
+def test_absurd_sizes_are_refused(tmp_path, original, absurd):
+    path = write(tmp_path / "m.gguf", {"w.weight": ("Q4_0", random_blocks("Q4_0"))})
+    path.write_bytes(path.read_bytes().replace(original, absurd))
+    with pytest.raises(ValueError, match="corrupt"):
+        mg.load(path, device="cpu")
+
+
+def test_convert_keeps_the_embedded_config_and_tokenizer(tmp_path):
+    path = write(tmp_path / "m.gguf", {"w.weight": ("Q4_1", random_blocks("Q4_1"))})
+    assert main(["convert", str(path), str(tmp_path / "out")]) == 0
+    metadata = json.loads((tmp_path / "out" / "gguf_metadata.json").read_text())
+    assert metadata == {"general.architecture": "llama", "tokenizer.ggml.tokens": ["a", "é"]}
