@@ -13,7 +13,6 @@ from mixgemm.arrays import (
     to_numpy,
     view_of,
 )
-from mixgemm.arrays.view import merge_dimensions
 
 
 def rows_view(array: Array, name: str, dtypes: tuple[str, ...], beside: View | None = None) -> View:
@@ -61,11 +60,9 @@ class GpuCall:
 
     def matrix(self, view: View) -> View:
         """The view with two dimensions; of a copy, if no one stride leads from row to row."""
-        merged = [] if 0 in view.shape else merge_dimensions(view.shape[:-1], view.strides[:-1])
-        if len(merged) > 1:
+        matrix = view.as_matrix()
+        if matrix is None:
             dense = self.temporary(view.shape, view.dtype)
             native().copy_view(dense, view, self.stream)
             return self.matrix(dense)
-        row_stride = merged[0][1] if merged else 0
-        shape = view.rows, view.shape[-1]
-        return view._replace(shape=shape, strides=(row_stride, view.strides[-1]))
+        return matrix
