@@ -35,3 +35,7 @@ FORMATS = {
 }
 FLOAT_FORMATS = ("w4a16", "w8a16")
 INTEGER_FORMATS = ("w8a8", "w4a8")
+
+# The smaller measurements take a wide, a narrow and a square layer, or two from each model.
+SMOOTHNESS_LAYERS = ("qwen1.5b.gate_up", "qwen1.5b.down", "llama8b.o")
+SCALES_LAYERS = ("qwen1.5b.qkv", "qwen1.5b.gate_up", "llama8b.o", "llama8b.down")

@@ -19,14 +19,19 @@ ARCHIVE = "compiled_peers.tar.xz"
 _VLLM = SCRATCH / "vllm_kernels.so"
 
 
+def make_scratch() -> None:
+    SCRATCH.mkdir(mode=0o700, exist_ok=True)
+    if SCRATCH.stat().st_uid != os.getuid():
+        raise PermissionError(f"{SCRATCH} belongs to another user; set TMPDIR to your own folder")
+    COMPILED.mkdir(exist_ok=True)
+
+
 def unpack(folder: Path) -> None:
     """Makes Humming importable. Does not touch the GPU, so the caller may still fork."""
     wheel = next(folder.glob("humming*.whl"), None)
     if wheel is None:
         raise FileNotFoundError(f"no peers in {folder}: run `python -m bench.fetch {folder}`")
-    SCRATCH.mkdir(mode=0o700, exist_ok=True)
-    if SCRATCH.stat().st_uid != os.getuid():
-        raise PermissionError(f"{SCRATCH} belongs to another user; set TMPDIR to your own folder")
+    make_scratch()
     with FileLock(SCRATCH / "lock"):
         if not _VLLM.exists():
             with zipfile.ZipFile(wheel) as contents:
@@ -41,15 +46,18 @@ def unpack(folder: Path) -> None:
             with tarfile.open(folder / ARCHIVE) as archive:
                 missing = [file for file in archive if not (COMPILED / file.name).exists()]
                 archive.extractall(COMPILED, missing, filter="data")
-    COMPILED.mkdir(exist_ok=True)
     os.environ["HUMMING_CACHE_DIR"] = str(COMPILED)
     sys.path.insert(0, str(SCRATCH))
+
+
+def load_vllm() -> None:
+    torch.ops.load_library(str(_VLLM))
 
 
 def install(folder: Path) -> None:
     """Makes every peer callable."""
     unpack(folder)
-    torch.ops.load_library(str(_VLLM))
+    load_vllm()
 
 
 def save_compiled(folder: Path) -> int:

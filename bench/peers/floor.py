@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from bench.peers.files import COMPILED
+from bench.peers.files import COMPILED, make_scratch
 from bench.peers.kernels import Packed
 from bench.weights import DEVICE, RandomWeight
 
@@ -17,6 +17,7 @@ SOURCE = Path(__file__).with_suffix(".cu")
 
 
 def build() -> Path:
+    make_scratch()
     path = COMPILED / f"floor-{hashlib.sha256(SOURCE.read_bytes()).hexdigest()[:12]}.so"
     if not path.exists():
         command = ["nvcc", "-arch=sm_90", "-shared", "-Xcompiler=-fPIC", str(SOURCE)]

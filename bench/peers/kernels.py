@@ -126,11 +126,3 @@ def humming(w: RandomWeight, tokens: Sequence[int], **overrides: bool) -> Packed
 def humming_pdl(w: RandomWeight, tokens: Sequence[int]) -> Packed:
     """With programmatic dependent launch, which its Hopper heuristics leave off."""
     return humming(w, tokens, use_pdl=True)
-
-
-PEERS: dict[str, tuple[Peer, ...]] = {
-    "w4a16": (cublas, marlin, machete, tinygemm, humming, humming_pdl),
-    "w8a16": (cublas, marlin, machete, humming, humming_pdl),
-    "w8a8": (cublas, cutlass_int8, humming, humming_pdl),
-    "w4a8": (cublas, marlin, humming, humming_pdl),
-}

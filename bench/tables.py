@@ -1,0 +1,93 @@
+"""The data files: one CSV table for each measurement."""
+
+import csv
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+RESULTS = Path(__file__).with_name("results")
+
+Row = dict[str, Any]
+
+
+class Table(NamedTuple):
+    """A cell is the rows that were measured together; the `cell` columns name it."""
+
+    name: str
+    cell: tuple[str, ...]
+    figures: tuple[str, ...]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return ("gpu", *self.cell, *self.figures, "failure")
+
+    def path(self, folder: Path) -> Path:
+        return folder / f"{self.name}.csv"
+
+    def write(self, folder: Path, rows: Iterable[Row] = ()) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self.path(folder).write_text(",".join(self.columns) + "\n")
+        self.append(folder, rows)
+
+    def append(self, folder: Path, rows: Iterable[Row]) -> None:
+        with self.path(folder).open("a", newline="") as file:
+            writer = csv.DictWriter(file, self.columns, lineterminator="\n")
+            for row in rows:
+                writer.writerow({column: _rounded(value) for column, value in row.items()})
+
+    def read(self, folder: Path) -> list[Row]:
+        """Every row, with numbers as numbers and None where a field is empty."""
+        if not self.path(folder).exists():
+            return []
+        with self.path(folder).open(newline="") as file:
+            return [{key: _parsed(row[key]) for key in row} for row in csv.DictReader(file)]
+
+    def merge(self, source: Path, folder: Path) -> None:
+        """Takes whole cells from `source`, so that no comparison mixes two runs."""
+        new = self.read(source)
+        cells = group(new, self.cell)
+        kept = [row for row in self.read(folder) if _key(row, self.cell) not in cells]
+        if len(gpus := {row["gpu"] for row in kept + new} - {None}) > 1:
+            raise ValueError(f"{self.path(folder)} would mix GPUs: {', '.join(sorted(gpus))}")
+        if new:
+            self.write(folder, kept + new)
+
+
+TIMES = ("chained_us", "isolated_us")
+_CONTENDER = ("contender", "tile", *TIMES, "relative_error")
+_RATIO = ("measured", "baseline", "unit")
+COUNTERS = ("blocks", "busy_sms", "occupancy_percent", "dram_gb_per_s")
+
+GRID = Table("grid", ("format", "layer", "m"), _CONTENDER)
+TRTLLM = Table("trtllm", GRID.cell, ("contender", *TIMES))
+OVERHEADS = Table("overheads", ("figure", "case"), _RATIO)
+ROWWISE = Table("rowwise", ("figure", "case"), _RATIO)
+SMOOTHNESS = Table("smoothness", ("format", "layer"), ("step", "m", "tile", *TIMES, "screened_us"))
+SELECTION = Table("selection", GRID.cell, _CONTENDER)
+SCALES = Table("scales", ("layer", "m"), _CONTENDER)
+OCCUPANCY = Table("occupancy", ("source", "layer"), (*_CONTENDER, *COUNTERS))
+MEASURED = (GRID, OVERHEADS, ROWWISE, SMOOTHNESS, SELECTION, SCALES, OCCUPANCY)
+
+
+def group(rows: Iterable[Row], columns: Sequence[str]) -> dict[tuple[Any, ...], list[Row]]:
+    groups: dict[tuple[Any, ...], list[Row]] = {}
+    for row in rows:
+        groups.setdefault(_key(row, columns), []).append(row)
+    return groups
+
+
+def _key(row: Row, columns: Sequence[str]) -> tuple[Any, ...]:
+    return tuple(row[column] for column in columns)
+
+
+def _rounded(value: object) -> object:
+    return f"{value:.5g}" if isinstance(value, float) else value
+
+
+def _parsed(text: str | None) -> object:
+    if not text:
+        return None
+    try:
+        return int(text) if text.isdigit() else float(text)
+    except ValueError:
+        return text
