@@ -23,3 +23,7 @@ def get_requires_for_build_wheel(config_settings: Settings = None) -> list[str]:
 
 def get_requires_for_build_editable(config_settings: Settings = None) -> list[str]:  # type: ignore[no-redef]
     return build.get_requires_for_build_editable(config_settings) + compiler_requirements()
+
+
+if __name__ == "__main__":  # for builds without isolation, which install their own requirements
+    print(*compiler_requirements())

@@ -1,8 +1,11 @@
-# GoogleTest comes from -DFETCHCONTENT_SOURCE_DIR_GOOGLETEST, else Debian's package, else GitHub.
+# GoogleTest comes from -DFETCHCONTENT_SOURCE_DIR_GOOGLETEST, else from Debian's package (installed,
+# or unpacked by scripts/test.sh), else from GitHub.
 include(FetchContent)
-if(NOT FETCHCONTENT_SOURCE_DIR_GOOGLETEST AND EXISTS /usr/src/googletest/CMakeLists.txt)
-  set(FETCHCONTENT_SOURCE_DIR_GOOGLETEST /usr/src/googletest)
-endif()
+foreach(folder /usr/src/googletest "${PROJECT_BINARY_DIR}/googletest/usr/src/googletest")
+  if(NOT FETCHCONTENT_SOURCE_DIR_GOOGLETEST AND EXISTS "${folder}/CMakeLists.txt")
+    set(FETCHCONTENT_SOURCE_DIR_GOOGLETEST "${folder}")
+  endif()
+endforeach()
 FetchContent_Declare(
   googletest
   URL https://github.com/google/googletest/archive/refs/tags/v1.14.0.tar.gz

@@ -15,7 +15,7 @@ def pytest_addoption(parser):
     )
     parser.addoption(
         "--cpp-tests",
-        default="build/tests/bin",
+        default="build/bin",
         help="the folder that holds the C++ test programs (default: %(default)s)",
     )
 

@@ -148,11 +148,19 @@ class Trials {
       Tile tile = kernel_.tile;
       tile.split_k = split_k;
       if (family() != Family::kMma && !arrange_warps(tile)) continue;
-      const Problem problem = outline(plain(tile, tile.threadblock, form(1)));
-      if (Gemm(tile, problem).shared_bytes(problem) <= gpu_.shared_bytes_per_block) return tile;
+      if (fits(tile)) return tile;
       if (attempt > 100 && split_k > 2) --split_k;
     }
     throw std::runtime_error("no tile of this kernel fits the GPU");
+  }
+
+  bool fits(const Tile& tile) const {
+    const Problem problem = outline(plain(tile, tile.threadblock, form(1)));
+    try {
+      return Gemm(tile, problem).shared_bytes(problem) <= gpu_.shared_bytes_per_block;
+    } catch (const std::invalid_argument&) {
+      return false;
+    }
   }
 
   bool arrange_warps(Tile& tile) {

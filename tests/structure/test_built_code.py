@@ -1,0 +1,84 @@
+"""The compiled module holds the intended instructions, for the intended GPUs, and spills nothing."""
+
+import functools
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections import defaultdict
+
+import pytest
+
+# A pattern for mangled names, the architecture, and what such a kernel's machine code must contain.
+INSTRUCTIONS = {
+    "decode-fp16": ("decode_gemm.*4Half", "sm_80", ["HMMA.16816.F32 ", "LDG.E.NA.128"]),
+    "decode-bf16": ("decode_gemm.*Bfloat16", "sm_90a", ["HMMA.16816.F32.BF16", "ACQBULK", "STAS"]),
+    "decode-int8": ("decode_gemm.*DirectInt8", "sm_80", ["IMMA.16832.S8.S8"]),
+    "dp4a": ("decode_gemm.*Dp4a", "sm_80", ["IDP.4A.S8.S8"]),
+    "mma-bf16": (r"\dmma_gemm.*Bfloat16", "sm_80", ["HMMA.16816.F32.BF16", "LDGSTS", "LDSM"]),
+    "mma-int8": (r"\dmma_gemm.*EaLi[48]E", "sm_80", ["IMMA", "LDGSTS", "LDSM"]),
+    "wgmma-bf16": ("wgmma_gemm.*Bfloat16", "sm_90a", ["HGMMA", "UTMALDG", "SYNCS"]),
+    "wgmma-int8": ("wgmma_gemm.*EaLi[48]E", "sm_90a", ["IGMMA", "UTMALDG", "SYNCS"]),
+}
+
+
+def cuobjdump(*options):
+    module = importlib.util.find_spec("mixgemm._native")
+    if module is None:
+        pytest.skip("the GPU kernels are not built")
+    # The PyPI builds first; cuobjdump itself looks for nvdisasm on PATH.
+    folders = [f"{folder}/nvidia/cu13/bin" for folder in sys.path] + os.get_exec_path()
+    path = os.pathsep.join(folders)
+    program = shutil.which("cuobjdump", path=path)
+    assert program, "no cuobjdump: pip install '.[test]'"
+    command, environment = [program, *options, module.origin], {**os.environ, "PATH": path}
+    return subprocess.run(command, env=environment, capture_output=True, text=True).stdout
+
+
+@functools.cache
+def resources():
+    """Kernel name -> architecture -> such as {"REG": 64, "STACK": 0}."""
+    kernels = defaultdict(dict)
+    for part in cuobjdump("--dump-resource-usage").split("arch = ")[1:]:
+        for name, usage in re.findall(r"Function (\S+):\n(.*)", part):
+            amounts = {key: int(value) for key, value in re.findall(r"(\w+):(\d+)", usage)}
+            kernels[name][part.split()[0]] = amounts
+    assert kernels
+    return kernels
+
+
+def test_nothing_spills():
+    spilling = [
+        (name, architecture)
+        for name, builds in resources().items()
+        for architecture, usage in builds.items()
+        if usage["STACK"] or usage["LOCAL"]
+    ]
+    assert spilling == []
+
+
+def test_each_family_has_its_architectures():
+    for name, builds in resources().items():
+        if "wgmma" in name:
+            assert set(builds) == {"sm_90a"}, name
+        else:
+            assert set(builds) == {"sm_80", "sm_90" if "mma_gemm" in name else "sm_90a"}, name
+
+
+def test_sm_80_code_comes_with_ptx_for_later_gpus():
+    listing = cuobjdump("--list-elf", "--list-ptx")
+    assert listing.count("sm_80.ptx") == listing.count("sm_80.cubin") > 0
+
+
+@pytest.mark.parametrize("kind", INSTRUCTIONS)
+def test_intended_instructions_are_there(kind):
+    pattern, architecture, instructions = INSTRUCTIONS[kind]
+    name = next((name for name in resources() if re.search(pattern, name)), None)
+    if name is None and os.environ.get("MIXGEMM_KERNELS"):
+        pytest.skip("not among MIXGEMM_KERNELS")
+    assert name, f"no kernel matches {pattern}"
+    code = cuobjdump("--dump-sass", "--gpu-architecture", architecture, "--function", name)
+    assert [instruction for instruction in instructions if instruction not in code] == []
+    assert not re.search(r"\b(RED|ATOM)\w*\.\S*F(16|32)", code), "float atomics are not repeatable"
