@@ -36,8 +36,6 @@ class PlainWeight:
     def groups(self) -> int:
         for table in self.tables().values():
             return int(table.shape[1])
-        if self.group_index is not None:
-            return int(self.group_index.max()) + 1
         return count_groups(self.codes.shape[1], self.group_size)
 
     @property
@@ -69,6 +67,8 @@ class PlainWeight:
 
     def slice_columns(self, columns: slice) -> "PlainWeight":
         """Keeps the groups that the columns use; a group that is cut comes out short."""
+        if not self.tables():
+            return replace(self, codes=self.codes[:, columns])
         used, group_index = np.unique(self.column_groups()[columns], return_inverse=True)
         tables: dict[str, Any] = {name: table[:, used] for name, table in self.tables().items()}
         index = _unless_consecutive(group_index, len(used), self.group_size)
@@ -138,6 +138,8 @@ def check_plain_weight(
     if group_index is None:
         return plain
     index = _check_group_index(group_index, k, groups)
+    if not plain.tables():  # bare integers are the same in any group
+        return plain
     return replace(plain, group_index=_unless_consecutive(index, groups, group_size))
 
 

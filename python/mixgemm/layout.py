@@ -1,10 +1,20 @@
 """The description that turns a flat array of bytes back into a weight."""
 
 import json
-from dataclasses import astuple, dataclass
-from functools import cache
+from dataclasses import astuple, dataclass, replace
+from functools import cache, cached_property
+from typing import NamedTuple
 
 from mixgemm.codes import PlainWeight
+
+
+class Packing(NamedTuple):
+    """A GPU weight as the kernels see it; csrc/core/storage.h has the picture."""
+
+    k: int
+    group_size: int  # 0 if the main loop needs no scales
+    zeros: str | None  # their type in the records, which leave out the usual zero point
+    gathered: bool
 
 
 @dataclass(frozen=True)
@@ -20,6 +30,8 @@ class WeightLayout:
     zeros: str | None
     offsets: str | None
     indexed: bool
+    nbytes: int = 0
+    packing: Packing | None = None  # None on the CPU
 
     @staticmethod
     def of(plain: PlainWeight) -> "WeightLayout":
@@ -37,11 +49,16 @@ class WeightLayout:
             plain.group_index is not None,
         )
 
-    def __str__(self) -> str:
+    @cached_property
+    def text(self) -> str:
         return json.dumps(astuple(self))
+
+    def __str__(self) -> str:
+        return self.text
 
 
 @cache
 def parse_layout(text: str) -> WeightLayout:
     """The inverse of `str`, for interfaces that carry only plain values."""
-    return WeightLayout(*json.loads(text))
+    *fields, packing = json.loads(text)
+    return replace(WeightLayout(*fields), packing=packing and Packing(*packing))

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from mixgemm.arrays import FLOAT_TYPES, Array, HostArray, framework_of, numpy_dtype, view_of
+from mixgemm.arrays import CPU, FLOAT_TYPES, Array, HostArray, framework_of, numpy_dtype, view_of
 from mixgemm.codes import PlainWeight, check_format, check_matrix
 from mixgemm.cpu.encoding import CpuEncoder
+from mixgemm.gpu.encoding import GpuEncoder
 from mixgemm.weight import QuantizedWeight, pack_weight, place_of
 
 
@@ -24,7 +25,8 @@ def quantize(
     bits, group_size = check_format(bits, group_size)
     _, k = check_matrix(w, "w", FLOAT_TYPES)
     place, framework = place_of(w, device), framework_of(w)
-    encoder = CpuEncoder(w, min(group_size or k, k))
+    span = min(group_size or k, k)
+    encoder = CpuEncoder(w, span) if place == CPU else GpuEncoder(w, span, place)
     lows, highs = encoder.ranges()
     _reject_non_finite(lows, highs)
     scales, zeros = choose_scales(lows, highs, bits, symmetric, view_of(w).dtype)

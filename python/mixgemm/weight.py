@@ -13,10 +13,12 @@ from mixgemm.arrays import (
     device_name,
     framework_of,
     resolve_device,
+    to_numpy,
     view_of,
 )
 from mixgemm.codes import PlainWeight, check_plain_weight, is_integer
 from mixgemm.cpu import storage as cpu_storage
+from mixgemm.gpu import storage as gpu_storage
 from mixgemm.layout import WeightLayout
 
 
@@ -28,11 +30,16 @@ class QuantizedWeight:
 
     def __init__(self, storage: Array, layout: WeightLayout) -> None:
         view = view_of(storage, "storage", ("uint8",))
+        if view[1:3] != ((layout.nbytes,), (1,)) or (view.device == CPU) != (not layout.packing):
+            raise ValueError(
+                f"storage of shape {view.shape} on {device_name(view.device)} was not packed as "
+                f"{layout}; move a weight with its own to()"
+            )
         self._storage = storage
         self._layout = layout
         self._pointer = view.pointer
-        self._nbytes = view.shape[0]
         self._device = view.device
+        self._form = f"{layout.text} on {view.device}"  # shared by weights that run alike
 
     @staticmethod
     def from_codes(
@@ -69,7 +76,7 @@ class QuantizedWeight:
 
     @property
     def nbytes(self) -> int:
-        return self._nbytes
+        return self._layout.nbytes
 
     @property
     def device(self) -> str:
@@ -114,10 +121,12 @@ class QuantizedWeight:
         return partial(QuantizedWeight.from_codes, **self.to_codes(), device=device), ()
 
     def __deepcopy__(self, memo: object) -> "QuantizedWeight":
-        return pack_weight(self._unpack(), self._device, framework_of(self._storage))
+        return _copy_weight(self, self._device, framework_of(self._storage))
 
     def _unpack(self) -> PlainWeight:
-        return cpu_storage.unpack(framework_of(self._storage).to_numpy(self._storage), self._layout)
+        if self._device == CPU:
+            return cpu_storage.unpack(to_numpy(self._storage), self._layout)
+        return gpu_storage.unpack(self._storage, self._layout)
 
 
 def place_of(array: Array, device: object) -> int:
@@ -128,6 +137,8 @@ def place_of(array: Array, device: object) -> int:
 
 
 def pack_weight(plain: PlainWeight, device: int, framework: Framework) -> QuantizedWeight:
+    if device != CPU:
+        return QuantizedWeight(*gpu_storage.pack(plain, device, framework))
     storage, layout = cpu_storage.pack(plain)
     return QuantizedWeight(framework.wrap(storage), layout)
 
@@ -136,7 +147,16 @@ def move_weight(weight: QuantizedWeight, device: int, framework: Framework) -> Q
     """`weight` on `device`, in memory that `framework` owns."""
     if device == weight._device and framework is framework_of(weight._storage):
         return weight
-    return pack_weight(weight._unpack(), device, framework)
+    return _copy_weight(weight, device, framework)
+
+
+def _copy_weight(weight: QuantizedWeight, device: int, framework: Framework) -> QuantizedWeight:
+    storage, layout = storage_of(weight)
+    if device == weight._device == CPU:
+        return QuantizedWeight(framework.wrap(to_numpy(storage).copy()), layout)
+    if CPU in (device, weight._device):
+        return pack_weight(weight._unpack(), device, framework)
+    return QuantizedWeight(gpu_storage.clone(storage, device, framework), layout)
 
 
 def storage_of(weight: QuantizedWeight) -> tuple[Array, WeightLayout]:

@@ -3,7 +3,7 @@
 from mixgemm.arrays.devices import CPU, device_name, native, resolve_device
 from mixgemm.arrays.dtypes import FLOAT_TYPES, HALF_TYPES, dtype_name, numpy_dtype
 from mixgemm.arrays.framework import Array, Framework, HostArray, stream_handle
-from mixgemm.arrays.numpy_arrays import NUMPY, DeviceArray
+from mixgemm.arrays.numpy_arrays import NUMPY, DeviceArray, download
 from mixgemm.arrays.registry import framework_of, to_numpy, view_of
 from mixgemm.arrays.view import View
 
@@ -18,6 +18,7 @@ __all__ = [
     "HostArray",
     "View",
     "device_name",
+    "download",
     "dtype_name",
     "framework_of",
     "native",

@@ -1,8 +1,10 @@
 """CuPy arrays. Imported only once the caller has shown one."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,10 +20,26 @@ from mixgemm.arrays.view import View
 
 class CupyFramework(Framework):
     name = "CuPy"
+    pointer = staticmethod(attrgetter("data.ptr"))
 
     def __init__(self) -> None:
         self._captured: list[tuple[Any, Array]] = []
         self._captured_lock = threading.Lock()
+
+    @staticmethod
+    def fingerprint(array: Array) -> Hashable:
+        memory = array.data
+        return array.shape, array.strides, array.dtype, memory.device_id, memory.ptr & 15
+
+    def allocator(self, shape: tuple[int, ...], dtype: str, device: int) -> Callable[[], Array]:
+        general = super().allocator(shape, dtype, device)
+        here = partial(cupy.ndarray, shape, numpy_dtype(dtype))
+        current_device = cupy.cuda.runtime.getDevice
+        return lambda: here() if current_device() == device else general()
+
+    def stream_reader(self, device: int) -> Callable[[], int]:
+        current_stream = cupy.cuda.get_current_stream
+        return lambda: current_stream(device).ptr
 
     def view(self, array: Array) -> View:
         memory = array.data

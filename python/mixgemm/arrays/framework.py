@@ -1,8 +1,9 @@
 """What the library asks of the framework that owns an array."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +17,22 @@ HostArray: TypeAlias = np.ndarray[Any, Any]
 
 class Framework(ABC):
     name: str
+    # The members from here to `view` serve repeated calls on GPU arrays, where microseconds count.
+    pointer: Callable[[Array], int]
+
+    @staticmethod
+    @abstractmethod
+    def fingerprint(array: Array) -> Hashable:
+        """All of an array's view but its address, of which only the alignment."""
+
+    def allocator(self, shape: tuple[int, ...], dtype: str, device: int) -> Callable[[], Array]:
+        return partial(self.empty, shape, dtype, device)
+
+    def scratch_allocator(self, nbytes: int, device: int) -> Callable[[], Array]:
+        return partial(self.scratch, (nbytes,), "uint8", device)
+
+    def stream_reader(self, device: int) -> Callable[[], int]:
+        return partial(self.current_stream, device)
 
     @abstractmethod
     def view(self, array: Array) -> View: ...

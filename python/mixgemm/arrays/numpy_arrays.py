@@ -2,16 +2,17 @@
 
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from operator import attrgetter
 
 import numpy as np
 
 from mixgemm.arrays.devices import CPU, native
 from mixgemm.arrays.dtypes import dtype_name, numpy_dtype
 from mixgemm.arrays.framework import Array, Framework, HostArray
-from mixgemm.arrays.view import View, dense_strides
+from mixgemm.arrays.view import View
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,17 @@ class NumpyFramework(Framework):
             return array.view
         return View(array.ctypes.data, array.shape, array.strides, dtype_name(array.dtype), CPU)
 
+    @staticmethod
+    def fingerprint(array: Array) -> Hashable:
+        return array.view[1:], array.view.pointer & 15
+
+    pointer = staticmethod(attrgetter("view.pointer"))
+
     def empty(self, shape: tuple[int, ...], dtype: str, device: int) -> Array:
         if device == CPU:
             return np.empty(shape, numpy_dtype(dtype))
-        itemsize = numpy_dtype(dtype).itemsize
-        buffer = native().DeviceBuffer(math.prod(shape) * itemsize, device)
-        strides = dense_strides(shape, itemsize)
-        return DeviceArray(buffer, View(buffer.pointer, shape, strides, dtype, device))
+        buffer = native().DeviceBuffer(math.prod(shape) * numpy_dtype(dtype).itemsize, device)
+        return DeviceArray(buffer, View.dense(buffer.pointer, shape, dtype, device))
 
     def to_numpy(self, array: Array) -> HostArray:
         if isinstance(array, DeviceArray):
@@ -71,11 +76,10 @@ def download(view: View, stream: int) -> HostArray:
     dtype = numpy_dtype(view.dtype)
     if 0 in view.shape:
         return np.empty(view.shape, dtype)
-    reaches = [(size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True)]
-    before = -sum(reach for reach in reaches if reach < 0)
-    span = np.empty(sum(map(abs, reaches)) + dtype.itemsize, np.uint8)
-    native().copy_bytes(span.ctypes.data, view.pointer - before, span.size, view.device, stream)
-    return np.ndarray(view.shape, dtype, span.data, before, view.strides)
+    start, end = view.span()
+    span = np.empty(end - start, np.uint8)
+    native().copy_bytes(span.ctypes.data, view.pointer + start, span.size, view.device, stream)
+    return np.ndarray(view.shape, dtype, span.data, -start, view.strides)
 
 
 NUMPY = NumpyFramework()

@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 
+from mixgemm.arrays.devices import CPU
 from mixgemm.arrays.framework import Array, Framework, HostArray
 from mixgemm.arrays.numpy_arrays import NUMPY, DeviceArray
 from mixgemm.arrays.view import View
@@ -32,6 +33,8 @@ def view_of(array: Array, name: str = "array", dtypes: tuple[str, ...] | None = 
         raise TypeError(f"{name}: {error}") from None
     if dtypes is not None and view.dtype not in dtypes:
         raise TypeError(f"{name} has type {view.dtype}; use {' or '.join(dtypes)}")
+    if view.device != CPU and any(step % view.itemsize for step in (view.pointer, *view.strides)):
+        raise ValueError(f"{name} is not aligned to its {view.itemsize}-byte elements; copy it")
     return view
 
 

@@ -1,6 +1,8 @@
 """PyTorch tensors. Imported only once the caller has shown one."""
 
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
+from functools import partial
 
 import numpy as np
 import torch
@@ -8,11 +10,34 @@ import torch
 from mixgemm.arrays.devices import CPU
 from mixgemm.arrays.dtypes import dtype_name, numpy_dtype
 from mixgemm.arrays.framework import Array, Framework, HostArray
-from mixgemm.arrays.view import View
+from mixgemm.arrays.view import View, dense_strides
 
 
 class TorchFramework(Framework):
     name = "PyTorch"
+    pointer = staticmethod(torch.Tensor.data_ptr)
+
+    @staticmethod
+    def fingerprint(array: Array) -> Hashable:
+        return array.shape, array.stride(), array.dtype, array.get_device(), array.data_ptr() & 15
+
+    def allocator(self, shape: tuple[int, ...], dtype: str, device: int) -> Callable[[], Array]:
+        """Skips the dispatcher as compiled PyTorch code does, where this release allows it."""
+        general = super().allocator(shape, dtype, device)
+        guards = getattr(torch._C._dynamo, "guards", None)
+        direct = getattr(guards, "_empty_strided_cuda", None)
+        if direct is None:
+            return general
+        here = partial(direct, shape, dense_strides(shape, 1), getattr(torch, dtype))
+        current_device = torch._C._cuda_getDevice
+        return lambda: here() if current_device() == device else general()
+
+    def scratch_allocator(self, nbytes: int, device: int) -> Callable[[], Array]:
+        return self.allocator((nbytes,), "uint8", device)
+
+    def stream_reader(self, device: int) -> Callable[[], int]:
+        direct = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+        return partial(direct or self.current_stream, device)
 
     def view(self, array: Array) -> View:
         if not (array.is_cuda or array.is_cpu) or array.layout != torch.strided:

@@ -16,6 +16,11 @@ class View(NamedTuple):
     dtype: str
     device: int
 
+    @staticmethod
+    def dense(pointer: int, shape: tuple[int, ...], dtype: str, device: int) -> "View":
+        strides = dense_strides(shape, numpy_dtype(dtype).itemsize)
+        return View(pointer, shape, strides, dtype, device)
+
     @property
     def itemsize(self) -> int:
         return numpy_dtype(self.dtype).itemsize
@@ -25,16 +30,27 @@ class View(NamedTuple):
         """The product of the leading dimensions."""
         return math.prod(self.shape[:-1])
 
+    def as_matrix(self) -> "View | None":
+        """The same elements as [rows, last dimension], if the rows are evenly spaced."""
+        width, itemsize = self.shape[-1], self.itemsize
+        leading = [] if 0 in self.shape else merge_dimensions(self.shape[:-1], self.strides[:-1])
+        if len(leading) > 1:
+            return None
+        row_stride = leading[0][1] if leading else width * itemsize
+        column_stride = self.strides[-1] if width > 1 else itemsize
+        return self._replace(shape=(self.rows, width), strides=(row_stride, column_stride))
+
     def row_stride(self) -> int | None:
         """Elements from one row to the next, if rows are contiguous and evenly spaced."""
-        itemsize = self.itemsize
-        if self.shape[-1] > 1 and self.strides[-1] != itemsize:
+        matrix = self.as_matrix()
+        if matrix is None or matrix.strides[1] != self.itemsize:
             return None
-        leading = merge_dimensions(self.shape[:-1], self.strides[:-1])
-        if not leading or 0 in self.shape:
-            return self.shape[-1]
-        stride = leading[0][1]
-        return stride // itemsize if len(leading) == 1 and stride % itemsize == 0 else None
+        return matrix.strides[0] // self.itemsize
+
+    def span(self) -> tuple[int, int]:
+        """The first byte and the one past the last, counted from `pointer`. It is not empty."""
+        reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
+        return sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches) + self.itemsize
 
     def overlaps(self, other: "View") -> bool:
         """Whether any byte belongs to both. Interleaved slices of one buffer do not overlap."""

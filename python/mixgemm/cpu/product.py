@@ -5,9 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mixgemm.arrays import HostArray
+from mixgemm.arrays import Array, HostArray, numpy_dtype, to_numpy
+from mixgemm.call import BLOCK_SIZES, Call
 from mixgemm.cpu.storage import unpack
-from mixgemm.layout import WeightLayout
+from mixgemm.integer import QuantizedActivations, reference
+from mixgemm.weight import storage_of
 
 # Weights are dequantized a slab at a time, so that the float matrix never exists whole.
 _SLAB_ELEMENTS = 1 << 20
@@ -19,43 +21,60 @@ def _sigmoid(x: HostArray) -> HostArray:
     return np.asarray(1 / (1 + np.exp(-x)))
 
 
-ACTIVATIONS: dict[str, Callable[[HostArray], HostArray]] = {
+_ACTIVATIONS: dict[str, Callable[[HostArray], HostArray]] = {
     "silu": lambda x: x * _sigmoid(x),
     "gelu": lambda x: 0.5 * x * _erfc(x * -math.sqrt(0.5)),
     "gelu_tanh": lambda x: x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)),
 }
 
 
-def multiply(
-    x: HostArray, storage: HostArray, layout: WeightLayout, *, batch_invariant: bool
-) -> HostArray:
-    """[M, K] float32 times the weight, as [M, N] float32."""
+def run(call: Call) -> Array:
+    with np.errstate(all="ignore"):  # a row that is not finite passes through, as on the GPU
+        sums = _multiply(_input_rows(call), call)
+        values = _apply_epilogue(sums, call).astype(numpy_dtype(call.dtype)).reshape(call.shape)
+    if call.out is None:
+        return call.framework.wrap(values)
+    to_numpy(call.out)[...] = values
+    return call.out
+
+
+def _rows(array: Array) -> HostArray:
+    host = to_numpy(array)
+    return host.reshape(math.prod(host.shape[:-1]), host.shape[-1])
+
+
+def _input_rows(call: Call) -> HostArray:
+    if isinstance(call.x, QuantizedActivations):
+        return reference.dequantize(_rows(call.x.codes), _rows(call.x.scales), call.x.block_size)
+    rows = _rows(call.x).astype(np.float32, order="C")
+    if call.input == "float":
+        return rows
+    block_size = BLOCK_SIZES[call.input]
+    return reference.dequantize(*reference.quantize(rows, block_size), block_size)
+
+
+def _multiply(x: HostArray, call: Call) -> HostArray:
+    storage, layout = storage_of(call.weight)
     sums = np.empty((len(x), layout.n), np.float32)
     step = max(1, _SLAB_ELEMENTS // layout.k)
     for first in range(0, layout.n if len(x) else 0, step):
         channels = slice(first, first + step)
-        weights = unpack(storage, layout, channels).dequantize()
-        if batch_invariant:  # BLAS orders its sums by the shape, so give it always the same one
+        weights = unpack(to_numpy(storage), layout, channels).dequantize()
+        if call.batch_invariant:  # BLAS orders its sums by the shape, so always give it the same
             sums[:, channels] = [weights @ row.copy() for row in x]
         else:
             sums[:, channels] = x @ weights.T
     return sums
 
 
-def apply_epilogue(
-    sums: HostArray,
-    bias: HostArray | None,
-    activation: str | None,
-    gated: bool,
-    residual: HostArray | None,
-) -> HostArray:
-    if bias is not None:
-        sums = sums + bias.astype(np.float32)
-    values, multipliers = np.split(sums, 2, axis=1) if gated else (sums, None)
-    if activation is not None:
-        values = ACTIVATIONS[activation](values)
-    if multipliers is not None:
-        values = values * multipliers
-    if residual is not None:
-        values = values + residual.astype(np.float32).reshape(values.shape)
+def _apply_epilogue(sums: HostArray, call: Call) -> HostArray:
+    if call.bias is not None:
+        sums += to_numpy(call.bias).astype(np.float32)
+    values = sums[:, : call.shape[-1]]
+    if call.activation is not None:
+        values = _ACTIVATIONS[call.activation](values)
+    if call.gated:
+        values = values * sums[:, call.shape[-1] :]
+    if call.residual is not None:
+        values = values + _rows(call.residual).astype(np.float32)
     return values

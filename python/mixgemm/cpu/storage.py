@@ -15,7 +15,8 @@ def pack(plain: PlainWeight) -> tuple[HostArray, WeightLayout]:
     plain = replace(plain, codes=to_numpy(plain.codes))
     reject_values(plain)
     layout = WeightLayout.of(plain)
-    storage = np.zeros(sum(size for *_, size in _sections(layout)), np.uint8)
+    layout = replace(layout, nbytes=sum(size for *_, size in _sections(layout)))
+    storage = np.zeros(layout.nbytes, np.uint8)
     for name, section in _split(storage, layout).items():
         if name == "codes" and layout.bits == 4:
             section[:, : layout.k // 2] = plain.codes[:, 1::2] << 4

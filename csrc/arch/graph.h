@@ -1,0 +1,26 @@
+// The lifetime of a graph that is being captured.
+#pragma once
+
+#include <memory>
+
+#include "arch/runtime.h"
+
+namespace mixgemm::arch {
+
+// If the stream is being captured, keeps `owned` until the graph and its instances are destroyed.
+// Its deleter then runs on a thread of the driver's, and may not call CUDA.
+inline bool attach_to_captured_graph(Stream stream, const std::shared_ptr<void>& owned) {
+  cudaStreamCaptureStatus status;
+  cudaGraph_t graph;
+  check(cudaStreamGetCaptureInfo(stream, &status, nullptr, &graph));
+  if (status != cudaStreamCaptureStatusActive) return false;
+  cudaUserObject_t object;
+  check(cudaUserObjectCreate(
+      &object, new std::shared_ptr<void>(owned),
+      [](void* held) { delete static_cast<std::shared_ptr<void>*>(held); }, 1,
+      cudaUserObjectNoDestructorSync));
+  check(cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove));
+  return true;
+}
+
+}  // namespace mixgemm::arch

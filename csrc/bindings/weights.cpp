@@ -1,0 +1,93 @@
+// Packing, unpacking and quantizing weights. Nothing here synchronizes.
+#include "bindings/module.h"
+#include "device/rearrange.h"
+
+namespace mixgemm::bindings {
+namespace {
+
+using namespace py::literals;
+using Table = std::optional<View>;
+
+WeightStorage make_storage(int n, int k, int bits, int group_size, const Name& scales,
+                           const Name& zeros, const Name& offsets, bool gathered, bool regrouped) {
+  const RecordFormat format{scalar_named(scales), scalar_named(zeros), scalar_named(offsets)};
+  return {{nullptr, nullptr, nullptr, n, k, bits, group_size, format}, gathered, regrouped};
+}
+
+template <auto Launch>
+void convert(const WeightStorage& storage, uintptr_t base, int groups, const View& codes,
+             const Table& scales, const Table& zeros, const Table& offsets, uintptr_t invalid,
+             uintptr_t stream) {
+  const auto& [pointer, shape, strides, dtype, device] = codes;
+  const DeviceGuard guard(device);
+  Launch({.storage = storage,
+          .base = as_pointer<uint8_t>(base),
+          .k = static_cast<int>(shape.at(1)),
+          .groups = groups,
+          .codes = matrix_of(codes),
+          .scales = matrix_of(scales),
+          .zeros = matrix_of(zeros),
+          .offsets = matrix_of(offsets),
+          .invalid = as_pointer<int32_t>(invalid)},
+         as_stream(stream));
+}
+
+WeightEncoding encoding_of(const View& values, int group_size) {
+  const auto& [pointer, shape, strides, dtype, device] = values;
+  WeightEncoding encoding{};
+  encoding.values = matrix_of(values);
+  encoding.n = static_cast<int>(shape.at(0));
+  encoding.k = static_cast<int>(shape.at(1));
+  encoding.group_size = group_size;
+  return encoding;
+}
+
+void find_ranges(const View& values, int group_size, const View& lows, const View& highs,
+                 int device, uintptr_t stream) {
+  WeightEncoding encoding = encoding_of(values, group_size);
+  encoding.lows = matrix_of(lows);
+  encoding.highs = matrix_of(highs);
+  const DeviceGuard guard(device);
+  find_weight_ranges(encoding, as_stream(stream));
+}
+
+void encode(const View& values, int group_size, int bits, const View& scales, const Table& zeros,
+            const View& codes, int device, uintptr_t stream) {
+  WeightEncoding encoding = encoding_of(values, group_size);
+  encoding.bits = bits;
+  encoding.scales = matrix_of(scales);
+  encoding.zeros = matrix_of(zeros);
+  encoding.codes = matrix_of(codes);
+  const DeviceGuard guard(device);
+  encode_weight(encoding, as_stream(stream));
+}
+
+template <auto Launch>
+void define_conversion(py::class_<WeightStorage>& storage, const char* name) {
+  storage.def(name, convert<Launch>, "base"_a, "groups"_a, py::kw_only(), "codes"_a,
+              "scales"_a = py::none(), "zeros"_a = py::none(), "offsets"_a = py::none(),
+              "invalid"_a = 0, "stream"_a, WithoutGil());
+}
+
+const Registration registration([](py::module_& module) {
+  py::class_<WeightStorage> storage(module, "WeightStorage");
+  storage
+      .def(py::init(&make_storage), "n"_a, "k"_a, "bits"_a, "group_size"_a, "scales"_a, "zeros"_a,
+           "offsets"_a, "gathered"_a, "regrouped"_a)
+      .def_property_readonly("nbytes", &WeightStorage::bytes)
+      .def_property_readonly("columns_at", &WeightStorage::columns_at)
+      .def_property_readonly("source_groups_at", &WeightStorage::source_groups_at)
+      .def_property_readonly("record_bytes",
+                             [](const WeightStorage& self) { return self.shape.format.bytes(); })
+      .def_property_readonly("mode", [](const WeightStorage& self) {
+        return kScaleModeNames[static_cast<int>(self.shape.mode())];
+      });
+  define_conversion<pack_weight>(storage, "pack");
+  define_conversion<unpack_weight>(storage, "unpack");
+
+  module.def("find_weight_ranges", find_ranges, WithoutGil());
+  module.def("encode_weight", encode, WithoutGil());
+});
+
+}  // namespace
+}  // namespace mixgemm::bindings

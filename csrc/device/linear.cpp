@@ -1,0 +1,104 @@
+#include "device/linear.h"
+
+#include "device/integer.h"
+#include "device/rearrange.h"
+
+namespace mixgemm {
+namespace {
+
+constexpr int kVectorBytes = 16;
+constexpr int kVectorValues = 8;
+constexpr int kScratchAlignment = 128;
+
+bool kernels_can_read(const LinearForm& form) {
+  const Matrix& x = form.x;
+  return size_of(x.type) == 2 && !form.weight.gathered && x.column_stride == 1 &&
+         x.row_stride >= form.k && x.row_stride % kVectorValues == 0 &&
+         form.k % kVectorValues == 0 && reinterpret_cast<uintptr_t>(x.data) % kVectorBytes == 0;
+}
+
+}  // namespace
+
+Linear::Linear(const LinearForm& form, const Tile& tile)
+    : form_(form),
+      prelude_(choose_prelude(form)),
+      problem_(describe_problem(form, prelude_)),
+      gemm_(tile, problem_),
+      makes_scales_(prelude_ == Prelude::kQuantize || size_of(form.x.type) > 2) {
+  const size_t m = form.m;
+  if (prelude_ != Prelude::kNone)
+    scales_at_ = round_up(m * problem_.x.stride * size_of(problem_.x.type), kScratchAlignment);
+  const size_t scales = form.quantization == Quantization::kBlock
+                            ? size_t{1} * form.weight.shape.chunks() * block_scale_stride(form.m)
+                            : m;
+  workspace_at_ = scales_at_ + round_up(makes_scales_ * scales * sizeof(float), kScratchAlignment);
+  scratch_bytes_ = workspace_at_ + gemm_.workspace_bytes(problem_);
+}
+
+Linear::Prelude Linear::choose_prelude(const LinearForm& form) {
+  if (form.x.type == Scalar::kInt8)
+    return form.weight.gathered ? Prelude::kGatherCodes : Prelude::kNone;
+  if (form.quantization == Quantization::kNone)
+    return kernels_can_read(form) ? Prelude::kNone : Prelude::kPrepare;
+  return form.may_fuse_quantizer && kernels_can_read(form) ? Prelude::kNone : Prelude::kQuantize;
+}
+
+Problem Linear::describe_problem(const LinearForm& form, Prelude prelude) {
+  const int packed_k = form.weight.shape.k;
+  Activations x{nullptr, form.x.row_stride, form.k, form.x.type, form.quantization};
+  if (prelude == Prelude::kQuantize) x.type = Scalar::kInt8;
+  if (size_of(x.type) > 2) x.type = Scalar::kFloat16;
+  x.k =
+      x.type == Scalar::kInt8 || form.weight.gathered ? packed_k : round_up(form.k, kVectorValues);
+  if (prelude != Prelude::kNone) x.stride = x.k;
+  return {form.m, x, form.weight.shape, form.epilogue};
+}
+
+void Linear::launch(const LinearAddresses& addresses, arch::Stream stream) const {
+  Problem problem = problem_;
+  problem.weight = form_.weight.weight(addresses.weight);
+  problem.x.data = addresses.x;
+  problem.epilogue.out = addresses.out;
+  problem.epilogue.bias = addresses.bias;
+  problem.epilogue.residual = addresses.residual;
+
+  const float* scales = addresses.x_scales;
+  if (prelude_ != Prelude::kNone) {
+    float* made_scales = reinterpret_cast<float*>(addresses.scratch + scales_at_);
+    launch_prelude(addresses, made_scales, stream);
+    problem.x.data = addresses.scratch;
+    if (makes_scales_) scales = made_scales;
+  }
+  if (form_.quantization == Quantization::kBlock)
+    problem.x.block_scales = scales;
+  else
+    problem.epilogue.row_scales = scales;
+  gemm_.launch(problem, addresses.scratch + workspace_at_, stream);
+}
+
+void Linear::launch_prelude(const LinearAddresses& addresses, float* scales,
+                            arch::Stream stream) const {
+  const int m = form_.m, k = form_.k, width = problem_.x.k;
+  const int32_t* columns = form_.weight.columns(addresses.weight);
+  Matrix x = form_.x;
+  x.data = addresses.x;
+  auto* codes = reinterpret_cast<int8_t*>(addresses.scratch);
+  auto* pairs = reinterpret_cast<uint32_t*>(addresses.scratch);
+
+  if (prelude_ == Prelude::kPrepare)
+    prepare_activations({x, m, k, columns, width, pairs, scales}, stream);
+  else if (prelude_ == Prelude::kQuantize)
+    quantize_activations({x, m, k, width, form_.quantization, codes, scales, columns}, stream);
+  else
+    gather_codes({.from = x,
+                  .from_packed = true,
+                  .to = codes,
+                  .to_packed = true,
+                  .m = m,
+                  .k = k,
+                  .width = width,
+                  .columns = columns},
+                 stream);
+}
+
+}  // namespace mixgemm

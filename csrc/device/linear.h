@@ -1,0 +1,58 @@
+// A whole `linear` call: whatever its activations need first, and then the product.
+#pragma once
+
+#include "core/storage.h"
+#include "device/gemm.h"
+
+namespace mixgemm {
+
+// Everything about a call but its addresses.
+struct LinearForm {
+  WeightStorage weight;
+  int m, k;
+  // [m][k] of any floating-point type and strides, or the int8 codes of Activations. Of its
+  // address, only the alignment matters.
+  Matrix x;
+  Quantization quantization;
+  bool may_fuse_quantizer;
+  Epilogue epilogue;
+};
+
+struct LinearAddresses {
+  const uint8_t* weight;
+  void* x;
+  const float* x_scales;  // if x is int8
+  const void* bias;
+  const void* residual;
+  void* out;
+  uint8_t* scratch;
+};
+
+// Planned once, on the device that will run it, and then launched from any thread.
+class Linear {
+ public:
+  Linear(const LinearForm& form, const Tile& tile);
+
+  size_t scratch_bytes() const { return scratch_bytes_; }
+  int shared_bytes() const { return gemm_.shared_bytes(problem_); }
+
+  // On the current device. Neither synchronizes nor allocates.
+  void launch(const LinearAddresses& addresses, arch::Stream stream) const;
+
+ private:
+  // The kernel that rewrites x into the scratch, which is | activations | scales | workspace |.
+  enum class Prelude { kNone, kPrepare, kQuantize, kGatherCodes };
+
+  static Prelude choose_prelude(const LinearForm& form);
+  static Problem describe_problem(const LinearForm& form, Prelude prelude);
+  void launch_prelude(const LinearAddresses& addresses, float* scales, arch::Stream stream) const;
+
+  LinearForm form_;
+  Prelude prelude_;
+  Problem problem_;
+  Gemm gemm_;
+  size_t scales_at_ = 0, workspace_at_ = 0, scratch_bytes_ = 0;
+  bool makes_scales_;
+};
+
+}  // namespace mixgemm

@@ -1,0 +1,84 @@
+#include "arch/launch.h"
+#include "device/rearrange.h"
+#include "kernel/encode_weight.cuh"
+#include "kernel/pack_weight.cuh"
+#include "kernel/prepare_activations.cuh"
+#include "kernel/strided_copy.cuh"
+
+namespace mixgemm {
+namespace {
+
+// A strip's slots fill whole blocks, so the kernels that take a warp a slot need no bound.
+static_assert(kStripChannels * kElementLanes % kElementThreads == 0);
+
+template <auto Kernel, class Params>
+void launch_threads(int64_t threads, const Params& params, arch::Stream stream) {
+  const auto blocks = static_cast<unsigned>(ceil_div(threads, kElementThreads));
+  arch::launch<Kernel>({.grid = {blocks}, .threads = kElementThreads, .stream = stream}, params);
+}
+
+template <auto Int4Codes, auto Int8Codes, auto Scales>
+void convert_weight(const WeightConversion& conversion, arch::Stream stream) {
+  const PackedWeight& weight = conversion.storage.shape;
+  if (weight.bits == 4)
+    launch_threads<Int4Codes>(CodeUnit::count(weight), conversion, stream);
+  else
+    launch_threads<Int8Codes>(CodeUnit::count(weight), conversion, stream);
+  launch_threads<Scales>(ChannelSlot::count(weight) * kElementLanes, conversion, stream);
+}
+
+template <auto Kernel>
+void launch_rows(const Preparation& preparation, int shared_bytes, arch::Stream stream) {
+  arch::launch<Kernel>({.grid = {static_cast<unsigned>(preparation.m)},
+                        .threads = kElementThreads,
+                        .shared_bytes = shared_bytes,
+                        .stream = stream,
+                        .dependent = true},
+                       preparation);
+}
+
+}  // namespace
+
+void pack_weight(const WeightConversion& conversion, arch::Stream stream) {
+  convert_weight<pack_codes_kernel<4>, pack_codes_kernel<8>, pack_scales_kernel>(conversion,
+                                                                                 stream);
+}
+
+void unpack_weight(const WeightConversion& conversion, arch::Stream stream) {
+  convert_weight<unpack_codes_kernel<4>, unpack_codes_kernel<8>, unpack_scales_kernel>(conversion,
+                                                                                       stream);
+}
+
+void find_weight_ranges(const WeightEncoding& encoding, arch::Stream stream) {
+  const int64_t groups = int64_t{encoding.n} * encoding.groups();
+  launch_threads<find_ranges_kernel>(groups * kElementLanes, encoding, stream);
+}
+
+void encode_weight(const WeightEncoding& encoding, arch::Stream stream) {
+  const int64_t steps = int64_t{encoding.n} * ceil_div(encoding.k, kStepDepth);
+  launch_threads<encode_kernel>(steps, encoding, stream);
+}
+
+void prepare_activations(const Preparation& preparation, arch::Stream stream) {
+  constexpr int kFewestStagedRows = 128;     // enough blocks to fill a GPU
+  constexpr int kMostStagedColumns = 49152;  // 96 KB, which every supported GPU has
+  constexpr int kPairThreads = 128, kMostPairRows = 256;
+
+  if (size_of(preparation.x.type) > 2)
+    return launch_rows<narrow_rows_kernel>(preparation, kNarrowSharedBytes, stream);
+  if (preparation.columns && preparation.m >= kFewestStagedRows &&
+      preparation.k <= kMostStagedColumns)
+    return launch_rows<gather_rows_kernel>(preparation, 2 * preparation.k, stream);
+  const arch::Grid grid{static_cast<unsigned>(ceil_div(preparation.width / 2, kPairThreads)),
+                        static_cast<unsigned>(lesser(preparation.m, kMostPairRows))};
+  arch::launch<gather_pairs_kernel>(
+      {.grid = grid, .threads = kPairThreads, .stream = stream, .dependent = true}, preparation);
+}
+
+void copy_strided(const StridedCopy& copy, arch::Stream stream) {
+  if (copy.elements() > 0) launch_threads<strided_copy_kernel>(copy.elements(), copy, stream);
+}
+
+bool runs_hopper_code() { return arch::kernel<strided_copy_kernel>().has_hopper_code(); }
+
+}  // namespace mixgemm

@@ -1,0 +1,84 @@
+// Makes dense, aligned 16-bit rows of activations, in the weight's column order.
+#pragma once
+
+#include "arch/dependent_launch.cuh"
+#include "core/preparation.h"
+#include "kernel/elements.cuh"
+
+namespace mixgemm {
+
+// The columns of x behind one pair of the result; -1 stands for zero.
+__device__ inline Vector<int32_t, 2> source_columns(const Preparation& p, int pair) {
+  if (p.columns) return reinterpret_cast<const Vector<int32_t, 2>*>(p.columns)[pair];
+  return {2 * pair < p.k ? 2 * pair : -1, 2 * pair + 1 < p.k ? 2 * pair + 1 : -1};
+}
+
+__device__ inline uint32_t gather_pair(const uint16_t* row, int64_t stride,
+                                       Vector<int32_t, 2> columns) {
+  const uint32_t first = columns[0] < 0 ? 0 : row[columns[0] * stride];
+  const uint32_t second = columns[1] < 0 ? 0 : row[columns[1] * stride];
+  return first | second << 16;
+}
+
+// A thread a pair, so that once the kernel ahead has ended, one trip to L2 is all that remains.
+static __global__ void gather_pairs_kernel(const __grid_constant__ Preparation p) {
+  arch::allow_dependents();
+  const int pairs = p.width / 2, pair = global_thread();
+  const Vector<int32_t, 2> columns = source_columns(p, lesser(pair, pairs - 1));
+  arch::wait_for_prerequisites();
+  if (pair >= pairs) return;
+  for (int64_t row = blockIdx.y; row < p.m; row += gridDim.y)
+    p.pairs[row * pairs + pair] =
+        gather_pair(&p.x.at<const uint16_t>(row, 0), p.x.column_stride, columns);
+}
+
+// A block a row, staged in shared memory: shuffled reads from L2 fetch 32 bytes for every 2.
+static __global__ void gather_rows_kernel(const __grid_constant__ Preparation p) {
+  arch::allow_dependents();
+  arch::wait_for_prerequisites();
+  uint16_t* staged = reinterpret_cast<uint16_t*>(arch::shared_memory());
+  const int64_t row = blockIdx.x;
+  const int pairs = p.width / 2;
+#pragma unroll 8
+  for (int column = threadIdx.x; column < p.k; column += kElementThreads)
+    staged[column] = p.x.at<const uint16_t>(row, column);
+  arch::sync_block();
+#pragma unroll 4
+  for (int pair = threadIdx.x; pair < pairs; pair += kElementThreads)
+    p.pairs[row * pairs + pair] = gather_pair(staged, 1, source_columns(p, pair));
+}
+
+inline constexpr int kNarrowSharedBytes = kElementThreads / kElementLanes * sizeof(float);
+
+// A block a row. A power of two brings the row's largest magnitude into [2^14, 2^15), the top of
+// float16's range, and the epilogue multiplies it back.
+static __global__ void narrow_rows_kernel(const __grid_constant__ Preparation p) {
+  arch::allow_dependents();
+  arch::wait_for_prerequisites();
+  const int64_t row = blockIdx.x;
+  float largest = 0;
+#pragma unroll 4
+  for (int column = threadIdx.x; column < p.k; column += kElementThreads)
+    largest = fmaxf(largest, fabsf(load_element(p.x, row, column)));
+  float* of_warps = reinterpret_cast<float*>(arch::shared_memory());
+  largest = greatest_in_warp(largest);
+  if (threadIdx.x % kElementLanes == 0) of_warps[threadIdx.x / kElementLanes] = largest;
+  arch::sync_block();
+  for (int warp = 0; warp < kElementThreads / kElementLanes; ++warp)
+    largest = fmaxf(largest, of_warps[warp]);
+
+  const int exponent = greater(static_cast<int>(arch::as_bits(largest) >> 23) - 14, 1);  // biased
+  const float inverse = arch::as_float((254 - exponent) << 23);
+  if (threadIdx.x == 0) p.row_scales[row] = arch::as_float(exponent << 23);
+  const auto scaled = [&](int column) {
+    return column < 0 ? 0 : load_element(p.x, row, column) * inverse;
+  };
+  const int pairs = p.width / 2;
+#pragma unroll 4
+  for (int pair = threadIdx.x; pair < pairs; pair += kElementThreads) {
+    const Vector<int32_t, 2> columns = source_columns(p, pair);
+    p.pairs[row * pairs + pair] = arch::pack_pair<Half>(scaled(columns[0]), scaled(columns[1]));
+  }
+}
+
+}  // namespace mixgemm

@@ -1,0 +1,1 @@
+"""The GPU backend: hands views of arrays to the compiled kernels."""
