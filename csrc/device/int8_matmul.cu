@@ -45,25 +45,26 @@ bool try_multiply(const Int8Product& product, int32_t* sums, unsigned least_bloc
   return true;
 }
 
-template <class Config, class Span>
+template <class Config, int Columns, bool MayAdd>
 void multiply_and_normalize(const NormalizedMatmulParams& params, arch::Stream stream) {
   const int64_t blocks = ceil_div(params.product.m, Config::kShape.m) * params.table.count;
-  arch::launch<normalized_matmul_kernel<Config, Span>>({.grid = {static_cast<unsigned>(blocks)},
-                                                        .threads = Config::kShape.threads(),
-                                                        .shared_bytes = sizeof(StagedSums<Config>),
-                                                        .stream = stream,
-                                                        .dependent = true},
-                                                       params);
+  arch::launch<normalized_matmul_kernel<Config, Columns, MayAdd>>(
+      {.grid = {static_cast<unsigned>(blocks)},
+       .threads = Config::kShape.threads(),
+       .shared_bytes = sizeof(StagedSums<Config>),
+       .stream = stream,
+       .dependent = true},
+      params);
 }
 
-template <class Span>
+template <int Columns, bool MayAdd>
 void choose_fused_tile(const NormalizedMatmulParams& params, int widest, arch::Stream stream) {
   if (widest <= SmallTile::kShape.n)
-    multiply_and_normalize<SmallTile, Span>(params, stream);
-  else if (params.product.m * params.table.count <= 2 * kFullGrid * WideFewRowsTile::kShape.m)
-    multiply_and_normalize<WideFewRowsTile, Span>(params, stream);
+    multiply_and_normalize<SmallTile, Columns, MayAdd>(params, stream);
+  else if (params.product.m * params.table.count <= kFullGrid * WideFewRowsTile::kShape.m)
+    multiply_and_normalize<WideFewRowsTile, Columns, MayAdd>(params, stream);
   else
-    multiply_and_normalize<WideTile, Span>(params, stream);
+    multiply_and_normalize<WideTile, Columns, MayAdd>(params, stream);
 }
 
 }  // namespace
@@ -79,10 +80,12 @@ void normalized_matmul(const Int8Product& product, const Normalization& normaliz
   const auto one_kind = [](int) { return 0; };
   for_each_table(widths, one_kind, [&](const SegmentTable& table, int widest) {
     const NormalizedMatmulParams params{product, normalization, table};
-    if (has_vectors(normalization, widths))
-      choose_fused_tile<NormalizeSpan<4, true>>(params, widest, stream);
+    if (!has_vectors(normalization, widths))
+      choose_fused_tile<1, true>(params, widest, stream);
+    else if (normalization.has_addends())
+      choose_fused_tile<4, true>(params, widest, stream);
     else
-      choose_fused_tile<NormalizeSpan<1, true>>(params, widest, stream);
+      choose_fused_tile<4, false>(params, widest, stream);
   });
 }
 

@@ -25,11 +25,11 @@ void normalize_with(const Matrix& sums, int64_t m, const Normalization& normaliz
 void normalize(const Matrix& sums, int64_t m, const Normalization& normalization,
                std::span<const int> widths, arch::Stream stream) {
   if (!has_vectors(sums, 4) || !has_vectors(normalization, widths))
-    normalize_with<NormalizeSpan<1, true>>(sums, m, normalization, widths, stream);
-  else if (normalization.has_addends())
-    normalize_with<NormalizeSpan<4, true>>(sums, m, normalization, widths, stream);
+    normalize_with<NormalizeSpan<1, true, 8>>(sums, m, normalization, widths, stream);
+  else if (normalization.has_addends())  // the residual takes half of the registers
+    normalize_with<NormalizeSpan<4, true, 4>>(sums, m, normalization, widths, stream);
   else
-    normalize_with<NormalizeSpan<4, false>>(sums, m, normalization, widths, stream);
+    normalize_with<NormalizeSpan<4, false, 8>>(sums, m, normalization, widths, stream);
 }
 
 }  // namespace mixgemm

@@ -52,6 +52,7 @@ struct NormalizedMatmulParams {
   Int8Product product;
   Normalization normalization;
   SegmentTable table;
+  Divisor segments = table.count;
 };
 
 // The fused kernel's shared memory. A tile's sums take the ring's place, to be read back by rows.
@@ -71,20 +72,21 @@ struct StagedSums {
 // A block takes one segment of some rows. A segment wider than a tile is multiplied twice, to
 // measure it and then to encode it: tiles 2, 1, 0, 1, 2. That is faster than one wide tile, whose
 // few rows would each pay more for fetching b.
-template <class Config, class Span>
+template <class Config, int Columns, bool MayAdd>
 __global__ void __launch_bounds__(Config::kShape.threads(), 2)
     normalized_matmul_kernel(const __grid_constant__ NormalizedMatmulParams params) {
   constexpr Int8TileShape kShape = Config::kShape;
-  constexpr unsigned kTeamSize = kShape.n / (Span::kColumns * Span::kHeld);
-  constexpr int kTeams = kShape.threads() / kTeamSize;
+  constexpr int kValues = Columns == 1 ? 8 : 16;  // that a thread holds
+  constexpr int kTeamSize = kShape.n / kValues, kTeams = kShape.threads() / kTeamSize;
   static_assert(kTeamSize <= 32 && kShape.m % kTeams == 0, "teams take whole turns, in a warp");
+  using Span = NormalizeSpan<Columns, MayAdd, kValues / Columns>;
 
   arch::allow_dependents();
   const Int8Product& product = params.product;
   auto& staged = *reinterpret_cast<StagedSums<Config>*>(arch::shared_memory());
   const Team team(team_bits_for(kTeamSize));
-  const int segment = blockIdx.x % params.table.count;
-  const int64_t first_row = int64_t{blockIdx.x / params.table.count} * kShape.m;
+  const int segment = params.segments.remainder(blockIdx.x);
+  const int64_t first_row = int64_t{params.segments.quotient(blockIdx.x)} * kShape.m;
   const int tiles = ceil_div(params.table.width(segment), kShape.n);
   const TileRows a(product.a, first_row, product.m, kShape.m);
 

@@ -45,13 +45,12 @@ class Addend {
   const int8_t* data_;
 };
 
-// A piece is 4 columns where everything is aligned to that, and 1 elsewhere. Without addends,
-// the registers that a residual would take hold more sums.
-template <int Columns, bool MayAdd>
+// A piece is 4 columns where everything is aligned to that, and 1 elsewhere.
+template <int Columns, bool MayAdd, int Held>
 class NormalizeSpan {
  public:
   static constexpr int kColumns = Columns;
-  static constexpr int kHeld = Columns == 4 && MayAdd ? 4 : 8;
+  static constexpr int kHeld = Held;
 
   using Sums = Vector<int32_t, kColumns>;
 

@@ -6,7 +6,7 @@ from typing import Any
 from mixgemm.arrays import CPU, Array, View, framework_of, native
 from mixgemm.integer import reference
 from mixgemm.integer.normalization import MOST_COLUMNS, Normalization
-from mixgemm.integer.operands import GpuCall, host_rows, round_up, rows_view
+from mixgemm.integer.operands import GpuCall, further_view, host_rows, round_up, rows_view
 
 MOST_DEPTH = 2**17 - 1  # 128 * 128 * K must fit int32
 WIDEST_FUSED_SEGMENT = 1024  # beyond it, too few blocks would each do too much
@@ -30,11 +30,11 @@ def int8_matmul(
     GPU, segments up to 1,024 wide then take one kernel, and no int32 reaches memory.
     """
     left = rows_view(a, "a", ("int8",))
-    right = rows_view(b, "b", ("int8",), beside=left)
+    right = further_view(b, "b", ("int8",), a)
     shape = _product_shape(left, right)
     normalization = None
     if normalize:
-        normalization = Normalization(shape, left, segments, shift, residual, bias, return_scale)
+        normalization = Normalization(shape, a, segments, shift, residual, bias, return_scale)
     elif shift or return_scale or any(given is not None for given in (segments, residual, bias)):
         raise ValueError("segments, shift, residual, bias and return_scale need normalize=True")
 

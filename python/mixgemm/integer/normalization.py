@@ -7,7 +7,7 @@ from typing import Any
 from mixgemm.arrays import CPU, Array, Framework, HostArray, View, framework_of, native
 from mixgemm.codes import is_integer
 from mixgemm.integer import reference
-from mixgemm.integer.operands import GpuCall, host_rows, rows_view
+from mixgemm.integer.operands import GpuCall, further_view, host_rows, rows_view
 
 _ADDEND_TYPES = ("int8", "int32")
 MOST_COLUMNS = 2**30  # leaves the kernels' 32-bit column indices room to step past the end
@@ -19,7 +19,7 @@ class Normalization:
     def __init__(
         self,
         shape: tuple[int, ...],
-        first: View,
+        first: Array,
         segments: Iterable[int] | None,
         shift: int,
         residual: Array | None,
@@ -79,7 +79,7 @@ def adaptive_normalize(
     the codes to give the values.
     """
     view = rows_view(acc, "acc", ("int32",))
-    normalization = Normalization(view.shape, view, segments, shift, residual, bias, return_scale)
+    normalization = Normalization(view.shape, acc, segments, shift, residual, bias, return_scale)
     if view.device == CPU:
         return normalization.on_cpu(host_rows(acc), framework_of(acc))
     call = GpuCall.beside(acc, view)
@@ -103,11 +103,11 @@ def _check_segments(segments: Iterable[int] | None, n: int) -> list[int]:
 
 
 def _check_addend(
-    array: Array | None, name: str, shape: tuple[int, ...], first: View
+    array: Array | None, name: str, shape: tuple[int, ...], first: Array
 ) -> View | None:
     if array is None:
         return None
-    view = rows_view(array, name, _ADDEND_TYPES, beside=first)
+    view = further_view(array, name, _ADDEND_TYPES, first)
     if view.shape != shape:
         raise ValueError(f"{name} has shape {view.shape}; it needs {shape}")
     return view

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from mixgemm.arrays import (
+    CPU,
     Array,
     Framework,
     HostArray,
@@ -15,16 +16,24 @@ from mixgemm.arrays import (
 )
 
 
-def rows_view(array: Array, name: str, dtypes: tuple[str, ...], beside: View | None = None) -> View:
-    """Describes an argument that has at least one dimension, on the same device as `beside`."""
+def rows_view(array: Array, name: str, dtypes: tuple[str, ...]) -> View:
     view = view_of(array, name, dtypes)
     if not view.shape:
         raise ValueError(f"{name} is a scalar; pass an array with at least one dimension")
-    if beside is not None and view.device != beside.device:
+    return view
+
+
+def further_view(array: Array, name: str, dtypes: tuple[str, ...], first: Array) -> View:
+    """Describes an argument that has to share the first one's device and current stream."""
+    view, device = rows_view(array, name, dtypes), view_of(first).device
+    if view.device != device:
         raise ValueError(
-            f"{name} is on {device_name(view.device)}; move it to {device_name(beside.device)}, "
+            f"{name} is on {device_name(view.device)}; move it to {device_name(device)}, "
             "where the first argument is"
         )
+    own, wanted = framework_of(array), framework_of(first)
+    if device != CPU and own is not wanted:
+        raise TypeError(f"{name} is a {own.name} array; use {wanted.name}, like the first argument")
     return view
 
 

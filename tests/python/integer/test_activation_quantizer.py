@@ -1,3 +1,4 @@
+import copy
 import pickle
 
 import numpy as np
@@ -51,7 +52,8 @@ def test_results_have_the_kind_and_place_of_x_even_after_pickling(place, block_s
     x, xq = put(values, place), check(values, block_size, place)
     assert (xq.shape, xq.block_size) == ((2, 3, 200), block_size)
     assert xq.dtype == getattr(x, "dtype", values.dtype)
-    for result in [xq] if place == "cuda" else [xq, pickle.loads(pickle.dumps(xq))]:
+    # The library's own memory cannot be pickled, but a copy takes the same road.
+    for result in xq, copy.copy(xq) if place == "cuda" else pickle.loads(pickle.dumps(xq)):
         for array, expected in zip(
             (result.codes, result.scales), by_the_rule(values, block_size), strict=True
         ):

@@ -86,6 +86,12 @@ def test_work_goes_to_the_current_cupy_stream():
         assert_same(result, chain(values, b))
 
 
+def test_arguments_share_a_framework(torch):
+    b = pytest.importorskip("cupy").ones((4, 16), np.int8)
+    with pytest.raises(TypeError, match="b is a CuPy array; use PyTorch"):
+        mg.int8_matmul(torch.ones((2, 16), dtype=torch.int8, device="cuda"), b)
+
+
 @pytest.mark.parametrize("flags", [(), ("--use_fast_math",)])
 def test_the_public_header_under_nvrtc(flags):
     cupy = pytest.importorskip("cupy")
