@@ -11,6 +11,7 @@ COMMANDS = [
     "inspect",
     "quantize",
     "convert",
+    "generate",
 ]
 
 _USER_ERRORS = (ValueError, TypeError, OSError, ImportError, RuntimeError, MemoryError)

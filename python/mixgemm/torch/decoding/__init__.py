@@ -1,0 +1,1 @@
+"""Text generation with a static cache, whose decode step is one CUDA graph."""
