@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from mixgemm.formats.bit_streams import PackedCodes, unpack_awq_rows
+from mixgemm.formats.bit_streams import PackedCodes, unpack_awq
 from mixgemm.formats.config import Settings
 from mixgemm.formats.stored import FLOAT_TYPES, WORD_TYPES, Layer, StoredTensor, grouping, sibling
 
@@ -36,7 +36,7 @@ def _layer(name: str, tensors: Mapping[str, StoredTensor], settings: Settings) -
             "codes": PackedCodes(codes.view(), "awq", 4, (n, k)),
             "bits": 4,
             "scales": scales.view().T,
-            "zeros": unpack_awq_rows(zeros.view()).T,
+            "zeros": unpack_awq(zeros.view()),
         }
 
     return Layer("awq", (n, k), 4, group_size, (codes, scales, zeros), decode)

@@ -43,13 +43,14 @@ def unpack_rows(streams: HostArray, bits: int, count: int) -> HostArray:
     return fields.reshape(rows, -1)[:, :count]
 
 
-def unpack_awq_rows(words: HostArray) -> HostArray:
-    """The nibbles of each row, whose words hold columns 0, 2, 4, 6, 1, 3, 5, 7."""
-    nibbles = unpack_rows(words, 4, 8 * words.shape[1]).reshape(-1, 8)
-    columns = np.empty_like(nibbles)
+def unpack_awq(words: HostArray) -> HostArray:
+    """Fields [N, rows] from words [rows, N / 8], which hold columns 0, 2, 4, 6, 1, 3, 5, 7."""
+    columns = np.ascontiguousarray(words.T)  # Whole words are the cheapest thing to transpose.
+    fields = np.empty((len(columns), 8, len(words)), np.uint8)
     for column, nibble in enumerate(_AWQ_NIBBLE_OF_COLUMN):
-        columns[:, column] = nibbles[:, nibble]
-    return columns.reshape(len(words), -1)
+        fields[:, column] = columns >> (4 * nibble)
+    fields &= 15
+    return fields.reshape(-1, len(words))
 
 
 def pack_rows(codes: HostArray, bits: int) -> HostArray:
@@ -78,7 +79,7 @@ class PackedCodes:
 
     def unpack(self) -> HostArray:
         if self.order == "awq":
-            codes = unpack_awq_rows(self.data).T
+            codes = unpack_awq(self.data)
         else:
             streams = self.data if self.order == "rows" else self.data.T
             codes = unpack_rows(streams, self.bits, self.shape[1])

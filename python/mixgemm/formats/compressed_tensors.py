@@ -1,7 +1,7 @@
 """compressed-tensors checkpoints with integer weights, packed or one to a byte.
 
 Their codes and zeros are signed. Packed fields are already biased by 2 ** (bits - 1); the
-unpacked ones get that bias here.
+unpacked ones get the bias of the width that they are widened to.
 """
 
 import re
@@ -50,7 +50,7 @@ def _match_rank(name: str, target: Any, settings: Settings) -> int | None:
         except re.error as error:
             raise settings.error(f"pattern {target!r} is invalid: {error}") from error
     module_class = "embedding" if "embed" in name.rpartition(".")[2] else "linear"
-    return 0 if target == name else 2 if target.lower() == module_class else None
+    return 0 if target == name else 2 if target.strip().lower() == module_class else None
 
 
 def _scheme_of(name: str, scales: StoredTensor, settings: Settings) -> Settings:
@@ -93,7 +93,8 @@ def _layer(name: str, tensors: Mapping[str, StoredTensor], settings: Settings) -
     )
     strategy = weights.choice("strategy", ("group", "channel", "tensor"), implied)
 
-    packed, half = layout == "pack-quantized", 1 << (bits - 1)
+    packed = layout == "pack-quantized"
+    bias = 1 << ((bits if packed else widened(bits)) - 1)
     codes = sibling(tensors, scales, f"{name}.weight_packed" if packed else f"{name}.weight")
     stated_shape = sibling(tensors, codes, f"{name}.weight_shape") if packed else None
     n, k = _packed_shape(codes, stated_shape, bits) if stated_shape else codes.matrix_shape()
@@ -107,7 +108,7 @@ def _layer(name: str, tensors: Mapping[str, StoredTensor], settings: Settings) -
     zeros = tensors.get(f"{name}.weight_zero_point")
     if not weights.get("symmetric", bool, True):
         zeros = sibling(tensors, codes, f"{name}.weight_zero_point")
-    if zeros and zeros.dtype == np.int8:
+    if zeros and (zeros.dtype == np.int8 or not packed):
         zeros.expect((np.int8,), *shapes, given=given)
     elif zeros:
         zeros.expect(WORD_TYPES, (ceil_div(n * bits, 32), groups), given=given)
@@ -119,9 +120,9 @@ def _layer(name: str, tensors: Mapping[str, StoredTensor], settings: Settings) -
 
     def zero_points() -> HostArray:
         if zeros is None:
-            return np.full((), half, np.uint8)
+            return np.full((), bias, np.uint8)
         if zeros.dtype == np.int8:
-            return zeros.view().view(np.uint8) + np.uint8(half)
+            return zeros.view().astype(np.int16) + bias
         return unpack_rows(zeros.view().T, bits, n).T
 
     def decode() -> dict[str, Any]:
@@ -129,7 +130,7 @@ def _layer(name: str, tensors: Mapping[str, StoredTensor], settings: Settings) -
         return {
             "codes": PackedCodes(codes.view(), "rows", bits, (n, k))
             if packed
-            else PackedCodes(codes.view(), "rows", 8, (n, k), bias=half),
+            else PackedCodes(codes.view(), "rows", 8, (n, k), bias=bias),
             "bits": widened(bits),
             "scales": np.broadcast_to(scales.view(), (n, groups)),
             "zeros": np.broadcast_to(zero_points(), (n, groups)),

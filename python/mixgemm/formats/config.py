@@ -72,8 +72,11 @@ class Settings:
         for spelling, given in raw.items():
             key, value = spelling.strip().lower(), _folded(given)
             key = _CURRENT_NAMES.get(key, key)
-            if value is not None and values.setdefault(key, value) != value:
+            if value is None:
+                continue
+            if key in values and values[key] != value:
                 raise ValueError(f"{file}: {key} is given as both {values[key]!r} and {value!r}")
+            values[key] = value
         return cls(file, values)
 
     def error(self, cause: str) -> ValueError:

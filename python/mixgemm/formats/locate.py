@@ -15,6 +15,7 @@ Container = Literal["safetensors", "gguf", "onnx"]
 PICKLE_SUFFIXES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
 _SIDE_FILE_SUFFIXES = (".json", ".txt", ".model", ".jinja", ".tiktoken")
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_UNWANTED = ["*/*", "consolidated*"]  # Where hub models keep second copies of their weights.
 _NO_PICKLES = "may be a pickle, which can run code and is never loaded; convert it to safetensors"
 
 
@@ -97,7 +98,9 @@ def _download(name: str) -> Path:
 
     def fetch(patterns: list[str]) -> Path:
         try:
-            return Path(hub.snapshot_download(name, allow_patterns=patterns, ignore_patterns="*/*"))
+            return Path(
+                hub.snapshot_download(name, allow_patterns=patterns, ignore_patterns=_UNWANTED)
+            )
         except Exception as error:  # The client's errors share no base class.
             reason = str(error).strip().partition("\n")[0]
             raise FileNotFoundError(
