@@ -55,6 +55,13 @@ inline int current_device() {
 
 inline void set_device(int device) { check(cudaSetDevice(device)); }
 
+// Of the current device.
+inline int multiprocessors() {
+  int count;
+  check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, current_device()));
+  return count;
+}
+
 inline DeviceProperties device_properties(int device) {
   cudaDeviceProp p;
   int clock_khz, memory_khz;

@@ -59,11 +59,16 @@ constexpr int byte_of_column(int column) {
 constexpr int column_of_byte(int byte) { return 2 * (byte / 4) + byte % 4 / 2 + 8 * (byte % 2); }
 
 // The scale, zero and offset of one group of one strip: up to three planes of [8 pairs][lower,
-// upper], each in the type that the user gave. An absent zero is 2^(bits - 1).
+// upper], each in the type that the user gave.
 struct RecordFormat {
   Scalar scales = Scalar::kNone;   // none, float16, bfloat16 or float32
   Scalar zeros = Scalar::kNone;    // the same, or uint8 below 2^bits
   Scalar offsets = Scalar::kNone;  // as scales
+
+  // The zero where there is no plane of them.
+  constexpr int default_zero(int bits) const {
+    return offsets == Scalar::kNone ? 1 << (bits - 1) : 0;
+  }
 
   constexpr int zeros_at() const { return kStripChannels * size_of(scales); }
   constexpr int offsets_at() const { return zeros_at() + kStripChannels * size_of(zeros); }

@@ -6,7 +6,7 @@
 namespace mixgemm {
 
 // How the activations of the integer path are scaled.
-enum class Quantization : uint8_t { kNone, kRow, kBlock };
+enum class Quantization { kNone, kRow, kBlock };
 
 // Rows start on 16-byte boundaries. There are three kinds:
 // - float16 or bfloat16 with no quantization;
@@ -25,7 +25,7 @@ struct Activations {
 
 constexpr int block_scale_stride(int m) { return round_up(m, 4); }
 
-enum class Activation : uint8_t { kNone, kSilu, kGelu, kGeluTanh };
+enum class Activation { kNone, kSilu, kGelu, kGeluTanh };
 
 // out = gate(activation(row_scale * product + bias)) + residual, in float32 and rounded once.
 // Each array is float16, bfloat16 or float32, and need be aligned to its elements only.

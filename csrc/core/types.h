@@ -15,7 +15,7 @@ struct Bfloat16 {
 };
 
 // An element type that is known only at run time.
-enum class Scalar : uint8_t {
+enum class Scalar {
   kNone,
   kUint8,
   kInt8,

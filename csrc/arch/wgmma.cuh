@@ -1,0 +1,129 @@
+// Hopper's asynchronous warpgroup products: sums[64 x N] += a[64 x depth] * b[depth x N].
+//
+// Each of the four warps holds 16 rows of a and of the sums, laid out as for mma.sync. b is in
+// shared memory. The depth is 16 for Half and Bfloat16, and 32 for int8_t.
+#pragma once
+
+#include "arch/memory.cuh"
+
+namespace mixgemm::arch {
+
+// A panel of 128-byte rows, swizzled, that starts at a multiple of 1,024 bytes. Adding i to the
+// descriptor moves along the rows by 16 i bytes.
+__device__ inline uint64_t panel_descriptor(const void* panel) {
+  constexpr uint64_t kSwizzle128 = 1ull << 62, kEightRows = (1024ull / 16) << 32, kUnit = 1 << 16;
+  return kSwizzle128 | kEightRows | kUnit | (shared_address(panel) & 0x3ffff) / 16;
+}
+
+// Comes between writing a register and the wgmma that reads it.
+__device__ inline void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+
+__device__ inline void wgmma_commit() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+// Waits for all but the latest `Pending` commits.
+template <int Pending>
+__device__ inline void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+}
+
+// Keeps the compiler from moving work on these registers across a fence or a wait.
+template <class T>
+__device__ inline void pin(Vector<T, 4>& v) {
+  if constexpr (kScalarOf<T> == Scalar::kFloat32)
+    asm volatile("" : "+f"(v[0]), "+f"(v[1]), "+f"(v[2]), "+f"(v[3]));
+  else
+    asm volatile("" : "+r"(v[0]), "+r"(v[1]), "+r"(v[2]), "+r"(v[3]));
+}
+
+template <class T, int N>
+__device__ inline void pin(T (&items)[N]) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) pin(items[i]);
+}
+
+// A warpgroup gives registers back to its block, or takes more.
+template <int Registers>
+__device__ inline void shrink_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Registers));
+}
+
+template <int Registers>
+__device__ inline void grow_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
+}
+
+// A barrier, numbered 1 to 15, for some of the block's warps.
+__device__ inline void sync_threads(int barrier, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+// Inline PTX must spell out every accumulator, so each width extends the lists of the one before.
+// clang-format off
+#define MIXGEMM_ONE(C, i) C(sums[i][0]), C(sums[i][1]), C(sums[i][2]), C(sums[i][3])
+#define MIXGEMM_TWO(C, i) MIXGEMM_ONE(C, i), MIXGEMM_ONE(C, i + 1)
+
+#define MIXGEMM_SUMS_16 "%0, %1, %2, %3, %4, %5, %6, %7"
+#define MIXGEMM_SUMS_32 MIXGEMM_SUMS_16 ", %8, %9, %10, %11, %12, %13, %14, %15"
+#define MIXGEMM_SUMS_48 MIXGEMM_SUMS_32 ", %16, %17, %18, %19, %20, %21, %22, %23"
+#define MIXGEMM_SUMS_64 MIXGEMM_SUMS_48 ", %24, %25, %26, %27, %28, %29, %30, %31"
+#define MIXGEMM_SUMS_80 MIXGEMM_SUMS_64 ", %32, %33, %34, %35, %36, %37, %38, %39"
+#define MIXGEMM_SUMS_96 MIXGEMM_SUMS_80 ", %40, %41, %42, %43, %44, %45, %46, %47"
+#define MIXGEMM_SUMS_128 MIXGEMM_SUMS_96 ", %48, %49, %50, %51, %52, %53, %54, %55" \
+  ", %56, %57, %58, %59, %60, %61, %62, %63"
+#define MIXGEMM_SUMS_160 MIXGEMM_SUMS_128 ", %64, %65, %66, %67, %68, %69, %70, %71" \
+  ", %72, %73, %74, %75, %76, %77, %78, %79"
+#define MIXGEMM_SUMS_192 MIXGEMM_SUMS_160 ", %80, %81, %82, %83, %84, %85, %86, %87" \
+  ", %88, %89, %90, %91, %92, %93, %94, %95"
+#define MIXGEMM_SUMS_256 MIXGEMM_SUMS_192 ", %96, %97, %98, %99, %100, %101, %102, %103" \
+  ", %104, %105, %106, %107, %108, %109, %110, %111" \
+  ", %112, %113, %114, %115, %116, %117, %118, %119" \
+  ", %120, %121, %122, %123, %124, %125, %126, %127"
+
+#define MIXGEMM_TILES_16(C) MIXGEMM_TWO(C, 0)
+#define MIXGEMM_TILES_32(C) MIXGEMM_TILES_16(C), MIXGEMM_TWO(C, 2)
+#define MIXGEMM_TILES_48(C) MIXGEMM_TILES_32(C), MIXGEMM_TWO(C, 4)
+#define MIXGEMM_TILES_64(C) MIXGEMM_TILES_48(C), MIXGEMM_TWO(C, 6)
+#define MIXGEMM_TILES_80(C) MIXGEMM_TILES_64(C), MIXGEMM_TWO(C, 8)
+#define MIXGEMM_TILES_96(C) MIXGEMM_TILES_80(C), MIXGEMM_TWO(C, 10)
+#define MIXGEMM_TILES_128(C) MIXGEMM_TILES_96(C), MIXGEMM_TWO(C, 12), MIXGEMM_TWO(C, 14)
+#define MIXGEMM_TILES_160(C) MIXGEMM_TILES_128(C), MIXGEMM_TWO(C, 16), MIXGEMM_TWO(C, 18)
+#define MIXGEMM_TILES_192(C) MIXGEMM_TILES_160(C), MIXGEMM_TWO(C, 20), MIXGEMM_TWO(C, 22)
+#define MIXGEMM_TILES_256(C) MIXGEMM_TILES_192(C), MIXGEMM_TWO(C, 24), \
+  MIXGEMM_TWO(C, 26), \
+  MIXGEMM_TWO(C, 28), \
+  MIXGEMM_TWO(C, 30)
+
+#define MIXGEMM_ISSUE(N, TYPES, C, OPERANDS, ADD, SIGNS)                                     \
+  asm volatile("{.reg .pred add; setp.ne.b32 add, " ADD ", 0;"                               \
+               " wgmma.mma_async.sync.aligned.m64n" #N TYPES " {" MIXGEMM_SUMS_##N "}, "     \
+               OPERANDS ", add" SIGNS ";}"                                                   \
+               : MIXGEMM_TILES_##N(C)                                                        \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(add ? 1 : 0))
+
+// Unless `add`, the sums are overwritten.
+#define MIXGEMM_WGMMA(N, OPERANDS, ADD)                                                      \
+  template <class T, class Sums>                                                             \
+  __device__ inline void wgmma(Sums (&sums)[N / 8], const Word4& a, uint64_t b, bool add) {  \
+    if constexpr (kScalarOf<T> == Scalar::kFloat16)                                          \
+      MIXGEMM_ISSUE(N, "k16.f32.f16.f16", "+f", OPERANDS, ADD, ", 1, 1, 0");                 \
+    else if constexpr (kScalarOf<T> == Scalar::kBfloat16)                                    \
+      MIXGEMM_ISSUE(N, "k16.f32.bf16.bf16", "+f", OPERANDS, ADD, ", 1, 1, 0");               \
+    else                                                                                     \
+      MIXGEMM_ISSUE(N, "k32.s32.s8.s8", "+r", OPERANDS, ADD, "");                            \
+  }
+
+MIXGEMM_WGMMA(16, "{%8, %9, %10, %11}, %12", "%13")
+MIXGEMM_WGMMA(32, "{%16, %17, %18, %19}, %20", "%21")
+MIXGEMM_WGMMA(48, "{%24, %25, %26, %27}, %28", "%29")
+MIXGEMM_WGMMA(64, "{%32, %33, %34, %35}, %36", "%37")
+MIXGEMM_WGMMA(80, "{%40, %41, %42, %43}, %44", "%45")
+MIXGEMM_WGMMA(96, "{%48, %49, %50, %51}, %52", "%53")
+MIXGEMM_WGMMA(128, "{%64, %65, %66, %67}, %68", "%69")
+MIXGEMM_WGMMA(160, "{%80, %81, %82, %83}, %84", "%85")
+MIXGEMM_WGMMA(192, "{%96, %97, %98, %99}, %100", "%101")
+MIXGEMM_WGMMA(256, "{%128, %129, %130, %131}, %132", "%133")
+// clang-format on
+
+}  // namespace mixgemm::arch

@@ -1,0 +1,48 @@
+// Describes a product's arrays to the wgmma family's tensor copies.
+#pragma once
+
+#include "core/tile.h"
+#include "kernel/wgmma.cuh"
+
+namespace mixgemm::wgmma {
+
+inline void describe_inputs(WgmmaParams& params, const Tile& tile) {
+  const Problem& problem = params.schedule.problem;
+  const auto& [m, x, weight, epilogue] = problem;
+  const int tokens = tile.threadblock.m, strips = params.schedule.block_strips;
+  const int element = size_of(x.type), columns = element == 1 ? weight.k : x.k;
+  params.maps.x = arch::make_tensor_map(
+      x.data, element,
+      {{columns, 0, kPanelBytes / element},
+       {m, (m == 1 ? columns : x.stride) * element, params.ring.paired ? tokens / 2 : tokens}},
+      kPanelBytes);
+  params.maps.codes = arch::make_tensor_map(
+      weight.codes, 4,
+      {{kAtomPlaneBytes / 4, 0, kAtomPlaneBytes / 4},
+       {weight.strip_code_bytes() / kAtomPlaneBytes, kAtomPlaneBytes,
+        params.layout.strip_code_bytes / kAtomPlaneBytes},
+       {weight.strips(), weight.strip_code_bytes(), strips}});
+  if (const int record = params.schedule.record_bytes)
+    params.maps.records =
+        arch::make_tensor_map(weight.records, 4,
+                              {{record / 4, 0, record / 4},
+                               {weight.groups(), record, params.layout.groups},
+                               {weight.strips(), weight.strip_record_bytes(), strips}});
+  if (x.block_scales)
+    params.maps.block_scales = arch::make_tensor_map(
+        x.block_scales, 4,
+        {{m, 0, tokens},
+         {weight.chunks(), int64_t{4} * block_scale_stride(m), params.schedule.slices}});
+}
+
+inline void describe_output(WgmmaParams& params, const Tile& tile) {
+  const Problem& problem = params.schedule.problem;
+  const int pairs = params.schedule.pairs, box_pairs = tile.warp.n / 2;
+  params.out = arch::make_tensor_map(problem.epilogue.out, 2,
+                                     {{pairs, 0, box_pairs},
+                                      {problem.m, 2 * problem.epilogue.out_stride, tile.warp.m},
+                                      {2, int64_t{2} * pairs, 2}},
+                                     2 * box_pairs);
+}
+
+}  // namespace mixgemm::wgmma

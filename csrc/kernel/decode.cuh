@@ -1,0 +1,92 @@
+// The decode and dp4a families, for few tokens, where the time goes on reading the weights.
+//
+// Each warp streams its own strips and slice of K, from global memory straight into
+// registers, and meets the others once, at the end. A block can be as narrow as one strip, so even
+// small layers fill the GPU.
+#pragma once
+
+#include "arch/dependent_launch.cuh"
+#include "threadblock/block_sums.cuh"
+#include "threadblock/prefetch.cuh"
+#include "threadblock/quantize_tokens.cuh"
+#include "warp/weight_stream.cuh"
+
+namespace mixgemm {
+
+inline constexpr int kDecodeWriterWidth = 1;  // the most threads, for the shortest wait
+
+// The grid is (rank in the split, channel tile, token tile).
+struct DecodeParams {
+  Schedule schedule;
+  int first_token, first_strip;
+  int lookahead;  // chunks that a block asks into L2 beyond those in its registers
+  int rolling, late;
+};
+
+template <class Config, class Product>
+__global__ void __maxnreg__(Config::kRegisters)
+    decode_gemm(const __grid_constant__ DecodeParams params) {
+  constexpr int kStages = Config::kStages;
+  const Schedule& schedule = params.schedule;
+  const Problem& problem = schedule.problem;
+  if (!params.late) arch::allow_dependents();
+
+  const BlockPosition block{params.first_token + static_cast<int>(blockIdx.z) * Config::kWarpTokens,
+                            params.first_strip + static_cast<int>(blockIdx.y) * schedule.block_strips,
+                            static_cast<int>(blockIdx.x)};
+  const int warp = warp_index(), slice = schedule.warps_n.quotient(warp), slices = schedule.slices;
+  const int strip = schedule.warps_n.remainder(warp) * kWarpStrips<Config>;
+  const Range chunks = schedule.chunks[block.rank];
+  const int first = chunks.first + slice, end = chunks.first + chunks.count;
+
+  // The weights do not depend on the kernel ahead, so they are requested before waiting for it.
+  const WeightStream<Config> stream(schedule, block.first_strip + strip);
+  WeightChunk<Config> weights[kStages];
+#pragma unroll
+  for (int stage = 0; stage < kStages; ++stage)
+    if (first + stage * slices < end) stream.load(weights[stage], first + stage * slices);
+  if (warp == 0)
+    prefetch_weights<Config>(schedule, block.first_strip,
+                             {chunks.first + kStages * slices, chunks.count - kStages * slices},
+                             params.lookahead);
+  Product product(problem.weight, block.first_strip + strip);
+  product.bind(problem.x, problem.m, block.first_token);
+  BlockSums<kDecodeWriterWidth> sums(schedule, block, arch::shared_memory());
+  sums.open_inbox();
+
+  arch::wait_for_prerequisites();
+  if (params.late) arch::allow_dependents();
+  const float* row_scales = problem.epilogue.row_scales;
+  if (Config::kInteger && problem.x.type != Scalar::kInt8) {
+    const SharedTokens tokens(arch::shared_memory() + inbox_bytes(schedule), problem);
+    product.bind(tokens.quantize(), problem.m, block.first_token);
+    row_scales = tokens.row_scales();
+  }
+  typename Product::Inputs inputs[kStages];
+#pragma unroll
+  for (int stage = 0; stage < kStages; ++stage)
+    if (first + stage * slices < end) product.load(inputs[stage], first + stage * slices);
+  sums.load_bias();
+
+#pragma unroll 1
+  for (int chunk = first; chunk < end;) {
+#pragma unroll
+    for (int stage = 0; stage < kStages; ++stage, chunk += slices) {
+      if (stage > 0 && chunk >= end) break;
+      product.multiply(weights[stage], inputs[stage]);
+      const int next = chunk + kStages * slices;
+      if (next >= end) continue;
+      stream.load(weights[stage], next);
+      product.load(inputs[stage], next);
+      if (params.rolling && warp == 0)
+        prefetch_codes<Config>(schedule, block.first_strip,
+                               {next + params.lookahead, lesser(slices, end - next - params.lookahead)});
+    }
+  }
+
+  product.finish();
+  sums.post(product.sums, slice, strip, 0);
+  sums.finish(blockDim.x, row_scales, [] { arch::sync_block(); });
+}
+
+}  // namespace mixgemm

@@ -1,0 +1,83 @@
+// The mma family: a cp.async pipeline feeding mma.sync, for any number of tokens on sm_80 and later.
+#pragma once
+
+#include "threadblock/async_loader.cuh"
+#include "threadblock/block_sums.cuh"
+#include "warp/staged_mma.cuh"
+
+namespace mixgemm {
+
+inline constexpr int kMmaWriterWidth = 2;
+
+struct MmaParams {
+  Schedule schedule;
+  StageLayout layout;
+};
+
+template <class Config>
+struct MmaWarps {
+  static constexpr int kAlongM = Config::kBlockTokens / Config::kWarpTokens;
+  static constexpr int kAlongN = Config::kBlockChannels / Config::kWarpChannels;
+  static constexpr int kAlongK = Config::kBlockDepth / Config::kWarpDepth;
+  static constexpr int kThreads = 32 * kAlongM * kAlongN * kAlongK;
+
+  __device__ static WarpPosition position(unsigned warp) {
+    return {.token = static_cast<int>(warp / kAlongN % kAlongM) * Config::kWarpTokens,
+            .strip = static_cast<int>(warp % kAlongN) * (Config::kWarpChannels / kStripChannels),
+            .slice = kAlongK > 1 ? static_cast<int>(warp / (kAlongN * kAlongM)) : 0};
+  }
+};
+
+template <class Config, class Product>
+__device__ inline void mma_main_loop(const MmaParams& params, const BlockPosition& block,
+                                     const WarpPosition& warp, WarpSums<Config>& sums) {
+  constexpr int kStages = Config::kStages, kDepth = Config::kBlockDepth;
+  const auto& [schedule, layout] = params;
+  const Range chunks = schedule.chunks[block.rank];
+  const int first = chunks.first * kChunkDepth, end = first + chunks.count * kChunkDepth;
+  const AsyncLoader<Config, MmaWarps<Config>::kThreads> loader(schedule, layout, block);
+  Product product(schedule, block.first_strip + warp.strip);
+
+  // Each turn multiplies the oldest stage, and refills the one that the turn before multiplied.
+  // The first turns only fill the pipeline.
+  int oldest = 1, newest = 0;
+#pragma unroll 1
+  for (int column = first - (kStages - 1) * kDepth; column < end; column += kDepth) {
+    arch::wait_for_copies<kStages - 2>();
+    arch::sync_block();
+    if (const int ahead = column + (kStages - 1) * kDepth; ahead < end)
+      loader.load(arch::shared_memory() + newest * layout.bytes, ahead, end);
+    arch::commit_copies();
+    if (column >= first && column + warp.slice * Config::kWarpDepth < end)
+      product.multiply(sums, warp.in_stage<Config>(schedule, layout,
+                                                   arch::shared_memory() + oldest * layout.bytes,
+                                                   static_cast<uint32_t>(column) / kStepDepth));
+    newest = oldest;
+    oldest = oldest == kStages - 1 ? 0 : oldest + 1;
+  }
+  product.finish(sums);
+}
+
+template <class Config>
+__global__ void __maxnreg__(Config::kRegisters) mma_gemm(const __grid_constant__ MmaParams params) {
+  const Schedule& schedule = params.schedule;
+  const BlockPosition block = schedule.block(blockIdx.x);
+  const WarpPosition warp = MmaWarps<Config>::position(warp_index());
+  BlockSums<kMmaWriterWidth> block_sums(schedule, block, arch::shared_memory());
+  block_sums.load_bias();
+
+  WarpSums<Config> sums = {};
+  if constexpr (Config::kInteger)
+    mma_main_loop<Config, StagedInt8Product<Config>>(params, block, warp, sums);
+  else if (kMayNeedWideScales<Config> && schedule.problem.weight.format.scales == Scalar::kFloat16)
+    mma_main_loop<Config, StagedFloatProduct<Config, WideDequantizer<Config>>>(params, block, warp, sums);
+  else
+    mma_main_loop<Config, StagedFloatProduct<Config, Dequantizer<Config>>>(params, block, warp, sums);
+
+  arch::sync_block();  // the stages become the inbox
+  block_sums.post(sums, warp.slice, warp.strip, warp.token / 8);
+  block_sums.finish(MmaWarps<Config>::kThreads, schedule.problem.epilogue.row_scales,
+                    [] { arch::sync_block(); });
+}
+
+}  // namespace mixgemm

@@ -1,0 +1,194 @@
+// The wgmma family, for Hopper: one thread feeds a ring with bulk tensor copies, and warpgroups
+// multiply from it.
+//
+// With a plain epilogue and no split of K, blocks are persistent: the ring fills with the next tile
+// while this one is stored. Otherwise a block has one tile, and its ring becomes the inbox.
+#pragma once
+
+#include "arch/dependent_launch.cuh"
+#include "threadblock/block_sums.cuh"
+#include "threadblock/prefetch.cuh"
+#include "threadblock/tensor_loader.cuh"
+#include "threadblock/tensor_store.cuh"
+
+namespace mixgemm {
+
+inline constexpr int kWgmmaWriterWidth = 2;
+
+struct WgmmaParams {
+  InputMaps maps;
+  arch::TensorMap out;  // [lower, upper][token][pair], if persistent
+  Schedule schedule;
+  StageLayout layout;
+  RingLayout ring;
+  int units;      // of work: tiles, times the split
+  int lookahead;  // chunks that a block asks into L2 before the kernel ahead has finished
+  bool persistent;
+
+  // Paired blocks take neighbouring channel tiles, and the schedule orders the pairs.
+  constexpr BlockPosition block(int unit) const {
+    if (!ring.paired) return schedule.block(unit);
+    const BlockPosition pair = schedule.block(unit / 2);
+    return {pair.first_token, 2 * pair.first_strip + unit % 2 * schedule.block_strips, 0};
+  }
+
+  constexpr Range columns(const BlockPosition& block) const {
+    const Range chunks = schedule.chunks[block.rank];
+    return {chunks.first * kChunkDepth, chunks.count * kChunkDepth};
+  }
+};
+
+template <class Config>
+struct WgmmaRoles {
+  // A quarter of the register file serves every fourth warp. Where the consumers need more than an
+  // equal share, the producer comes as a whole warpgroup, which hands its registers over.
+  static constexpr int kEqualShare = 512 / (Config::kMostWarps / 4 + 1) / 8 * 8;
+  static constexpr bool kTradesRegisters = Config::kRegisters > kEqualShare;
+  static constexpr int kRegistersAtLaunch = lesser(Config::kRegisters, kEqualShare);
+  static constexpr int kProducerRegisters =
+      kEqualShare - (Config::kRegisters - kEqualShare) * (Config::kMostWarps / 4);
+  static constexpr int kProducerThreads = kTradesRegisters ? 128 : 32;
+  // Narrower tiles leave room for a second block, which hides an epilogue as well.
+  static constexpr bool kMayPersist = Config::kWarpTokens >= 64;
+};
+
+// Requests the weights of the ring's first lap, which do not depend on the kernel ahead.
+template <class Config>
+__device__ inline int request_first_weights(const WgmmaParams& params) {
+  const TensorLoader<Config> loader(params.schedule, params.layout, params.maps, params.ring.paired);
+  const BlockPosition block = params.block(blockIdx.x);
+  const Range columns = params.columns(block);
+  Ring ring(params.ring);
+  int stages = 0;
+#pragma unroll 1
+  for (; stages < params.ring.stages && stages * loader.depth() < columns.count; ++stages) {
+    loader.load_weights(ring, block, columns.first + stages * loader.depth());
+    ring.advance();
+  }
+  return stages;
+}
+
+template <class Config>
+__device__ inline void produce(const WgmmaParams& params) {
+  const TensorLoader<Config> loader(params.schedule, params.layout, params.maps, params.ring.paired);
+  int requested = request_first_weights<Config>(params);
+  arch::wait_for_prerequisites();
+  Ring ring(params.ring);
+#pragma unroll 1
+  for (int unit = blockIdx.x; unit < params.units; unit += gridDim.x) {
+    const BlockPosition block = params.block(unit);
+    const auto [first, count] = params.columns(block);
+#pragma unroll 1
+    for (int column = first; column < first + count; column += loader.depth(), ring.advance()) {
+      if (requested > 0) {
+        --requested;
+      } else {
+        ring.wait_until_free();
+        loader.load_weights(ring, block, column);
+      }
+      loader.load_activations(ring, block, column);
+    }
+  }
+  // The other block must not find this one gone when it frees its last stages.
+  for (int slot = 0; params.ring.paired && slot < params.ring.stages; ++slot, ring.advance())
+    ring.wait_until_free();
+}
+
+template <class Config, class Product>
+__device__ inline void wgmma_main_loop(const WgmmaParams& params, const BlockPosition& block,
+                                       const WarpPosition& warp, Ring& ring,
+                                       WarpgroupSums<Config>& sums) {
+  const Schedule& schedule = params.schedule;
+  const auto [first, count] = params.columns(block);
+  const int end = first + count - warp.slice * Config::kWarpDepth;
+  Product product(schedule, block.first_strip + warp.strip);
+  int previous = -1;
+#pragma unroll 1
+  for (int column = first; column < end; column += schedule.slices * Config::kWarpDepth) {
+    const WarpStage stage = warp.in_stage<Config>(schedule, params.layout, ring.stage(),
+                                                  static_cast<uint32_t>(column) / kStepDepth);
+    ring.wait_until_full();
+    product.multiply(sums, stage, [&] { ring.release(previous); });
+    previous = ring.slot();
+    ring.advance();
+  }
+  product.finish(sums);
+  ring.release(previous);
+}
+
+template <class Config>
+__device__ inline void consume(const WgmmaParams& params, int warp_number, int threads) {
+  const Schedule& schedule = params.schedule;
+  const int group = warp_number / 4;
+  const WarpPosition warp{
+      .token = 0,
+      .strip = (schedule.warps_n.remainder(group) * 4 + warp_number % 4) * kGroupWarpStrips<Config>,
+      .slice = schedule.warps_n.quotient(group)};
+  Ring ring(params.ring);
+  arch::wait_for_prerequisites();
+#pragma unroll 1
+  for (int unit = blockIdx.x; unit < params.units; unit += gridDim.x) {
+    const BlockPosition block = params.block(unit);
+    if (threadIdx.x == 0) prefetch_output_scales(schedule, block.first_strip);
+    WarpgroupSums<Config> sums = {};
+    if constexpr (Config::kInteger) {
+      wgmma_main_loop<Config, WarpgroupInt8Product<Config>>(params, block, warp, ring, sums);
+    } else {
+      arch::pin(sums);
+      if (kMayNeedWideScales<Config> && schedule.problem.weight.format.scales == Scalar::kFloat16)
+        wgmma_main_loop<Config, WarpgroupFloatProduct<Config, WideDequantizer<Config>>>(
+            params, block, warp, ring, sums);
+      else
+        wgmma_main_loop<Config, WarpgroupFloatProduct<Config, Dequantizer<Config>>>(
+            params, block, warp, ring, sums);
+    }
+
+    if (WgmmaRoles<Config>::kMayPersist && params.persistent) {
+      uint8_t* boxes = arch::shared_memory() + params.ring.stages * params.ring.stage_bytes;
+      TensorStore<Config>::store(schedule, params.out, boxes, sums, block.first_token,
+                                 block.first_strip + warp.strip);
+    } else {
+      const auto sync = [&] { arch::sync_threads(1, threads); };
+      BlockSums<kWgmmaWriterWidth> block_sums(schedule, block, arch::shared_memory());
+      block_sums.load_bias();
+      sync();
+      block_sums.open_inbox();
+      block_sums.post(sums, warp.slice, warp.strip, 0);
+      return block_sums.finish(threads, schedule.problem.epilogue.row_scales, sync);
+    }
+  }
+  TensorStore<Config>::finish();
+}
+
+template <class Config>
+__global__ void __maxnreg__(WgmmaRoles<Config>::kRegistersAtLaunch)
+    wgmma_gemm(const __grid_constant__ WgmmaParams params) {
+  using Roles = WgmmaRoles<Config>;
+  const Schedule& schedule = params.schedule;
+  const int warp = warp_index(), consumers = 4 * schedule.warps_n.value() * schedule.slices;
+  arch::allow_dependents();
+  if (threadIdx.x == 0) Ring(params.ring).init_barriers(consumers);
+  if (threadIdx.x == 32) {
+    arch::prefetch_map(params.maps.codes);
+    arch::prefetch_map(params.maps.x);
+    if (Config::kGrouped && params.layout.groups > 0) arch::prefetch_map(params.maps.records);
+  }
+  arch::sync_block();
+  if (params.ring.paired) arch::cluster_arrive(), arch::cluster_wait();
+
+  if (warp >= consumers) {
+    if constexpr (Roles::kTradesRegisters) arch::shrink_registers<Roles::kProducerRegisters>();
+    if (schedule.clustered()) arch::cluster_arrive();  // for the inbox
+    if (warp == consumers && arch::elect_one()) produce<Config>(params);
+    arch::sync_warp();
+    if (schedule.clustered()) arch::cluster_wait();
+  } else {
+    if constexpr (Roles::kTradesRegisters) arch::grow_registers<Config::kRegisters>();
+    if (const BlockPosition block = params.block(blockIdx.x); warp == 0 && block.first_token == 0)
+      prefetch_weights<Config>(schedule, block.first_strip, schedule.chunks[block.rank],
+                               params.lookahead);
+    consume<Config>(params, warp, 32 * consumers);
+  }
+}
+
+}  // namespace mixgemm

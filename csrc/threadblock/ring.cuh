@@ -1,0 +1,62 @@
+// A ring of stages between one producing thread and the consuming warps. Each stage has a barrier
+// that says it is full, and one that says it is free again.
+#pragma once
+
+#include "arch/mbarrier.cuh"
+#include "warp/lane.cuh"
+
+namespace mixgemm {
+
+struct RingLayout {
+  int stages;
+  int stage_bytes;
+  int barriers_at;
+  bool paired;  // two blocks fill each other's stages, so a stage is free when both are done
+};
+
+// Each thread walks the ring with a copy of its own.
+class Ring {
+ public:
+  __device__ explicit Ring(const RingLayout& layout) : layout_(layout) {}
+
+  __device__ void init_barriers(int consumer_warps) const {
+#pragma unroll 1
+    for (int slot = 0; slot < layout_.stages; ++slot) {
+      arch::init_barrier(full(slot), 1);
+      arch::init_barrier(free(slot), consumer_warps * (layout_.paired ? 2 : 1));
+    }
+    arch::publish_barriers();
+  }
+
+  __device__ int slot() const { return slot_; }
+  __device__ uint8_t* stage() const { return arch::shared_memory() + slot_ * layout_.stage_bytes; }
+  __device__ uint64_t* full_barrier() const { return full(slot_); }
+
+  __device__ void wait_until_full() const { arch::wait_for_phase(full(slot_), lap_); }
+  __device__ void wait_until_free() const { arch::wait_for_phase(free(slot_), lap_ ^ 1); }
+
+  __device__ void advance() {
+    if (++slot_ == layout_.stages) slot_ = 0, lap_ ^= 1;
+  }
+
+  // A whole warp calls it. A negative slot is none.
+  __device__ void release(int slot) const {
+    if (slot < 0) return;
+    if (layout_.paired) {
+      if (lane_index() < 2) arch::arrive_in_block(free(slot), lane_index());
+    } else if (lane_index() == 0) {
+      arch::arrive(free(slot));
+    }
+  }
+
+ private:
+  __device__ uint64_t* full(int slot) const {
+    return reinterpret_cast<uint64_t*>(arch::shared_memory() + layout_.barriers_at) + 2 * slot;
+  }
+  __device__ uint64_t* free(int slot) const { return full(slot) + 1; }
+
+  const RingLayout& layout_;
+  int slot_ = 0, lap_ = 0;
+};
+
+}  // namespace mixgemm

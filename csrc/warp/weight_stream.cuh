@@ -1,0 +1,65 @@
+// A warp's weights, read from global memory straight into registers, a chunk at a time.
+#pragma once
+
+#include "core/schedule.h"
+#include "warp/codes.cuh"
+#include "warp/record.cuh"
+
+namespace mixgemm {
+
+template <class Config>
+inline constexpr int kWarpStrips = Config::kWarpChannels / kStripChannels;
+
+template <class Config>
+struct WeightChunk {
+  // A lane holds one step of each atom, and an affine group may end between any two steps.
+  static constexpr int kRecords = Config::kMode == ScaleMode::kAffine ? kChunkAtoms : 1;
+
+  AtomCodes<Config::kBits> codes[kWarpStrips<Config>][kChunkAtoms];
+  Record<Config::kMode> records[kWarpStrips<Config>][kRecords];
+};
+
+template <class Config>
+class WeightStream {
+  using Codes = AtomCodes<Config::kBits>;
+  static constexpr int kStrips = kWarpStrips<Config>;
+
+ public:
+  __device__ WeightStream(const Schedule& schedule, int first_strip) : schedule_(schedule) {
+    const PackedWeight& weight = schedule.problem.weight;
+#pragma unroll
+    for (int s = 0; s < kStrips; ++s) {
+      // Past the last strip, it is read again and the sums are dropped.
+      const uint32_t strip = lesser(first_strip + s, schedule.strips - 1);
+      codes_[s] = weight.codes + strip * schedule.strip_code_bytes + Codes::lane_offset();
+      records_[s] = weight.records + strip * schedule.strip_record_bytes;
+    }
+  }
+
+  __device__ void load(WeightChunk<Config>& into, uint32_t chunk) const {
+#pragma unroll
+    for (int s = 0; s < kStrips; ++s) {
+      const uint8_t* codes = codes_[s] + uint64_t{chunk} * chunk_bytes(Config::kBits);
+#pragma unroll
+      for (int a = 0; a < kChunkAtoms; ++a)
+        into.codes[s][a] = Codes::by_units(codes + a * atom_bytes(Config::kBits));
+    }
+    if (!Config::kGrouped || (Config::kInteger && schedule_.record_bytes == 0)) return;
+#pragma unroll
+    for (int a = 0; a < WeightChunk<Config>::kRecords; ++a) {
+      const int step = Config::kMode == ScaleMode::kAffine ? a * kAtomSteps + lane_in_quad() : 0;
+      const uint32_t group = schedule_.group_of_step(chunk * kChunkSteps + step);
+#pragma unroll
+      for (int s = 0; s < kStrips; ++s)
+        into.records[s][a].load(records_[s] + group * schedule_.record_bytes,
+                                schedule_.problem.weight.format);
+    }
+  }
+
+ private:
+  const Schedule& schedule_;
+  const uint8_t* codes_[kStrips];
+  const uint8_t* records_[kStrips];
+};
+
+}  // namespace mixgemm

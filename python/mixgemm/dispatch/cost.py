@@ -1,0 +1,140 @@
+"""The cost model: every legal tile's time, from its blocks, waves and traffic.
+
+Several limits act at once (DRAM, L2, an SM's own bandwidth, its tensor cores, its issue slots, and
+the latency of a warp's chain of loads), and the time is a soft maximum of them plus what a launch
+and its epilogues add. Each term is counted from the tile and the GPU's description, and weighted by
+its kernel's row of costs.csv, which `python -m bench.fit` derives from timings.
+"""
+
+import csv
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mixgemm.dispatch import kernels as shapes
+from mixgemm.dispatch.gpus import Gpu
+from mixgemm.dispatch.legal import blocks_by_shared_memory, layer_of, tile_kernels
+from mixgemm.dispatch.problem import CHUNK, STRIP, Problem
+from mixgemm.dispatch.tile import Tile
+
+Values = NDArray[np.float64]  # one for each tile
+
+LIMITS = ("dram", "l2", "sm_bandwidth", "tensor_cores", "issue_slots", "latency")
+EXTRAS = ("launch", "waves", "epilogue", "split", "warps", "crowding")
+TERMS = LIMITS + EXTRAS
+SOFTNESS = 3  # the limits combine as a norm of this order
+
+_L2_BYTES_PER_CYCLE = 24  # for each SM, when all are loading
+_SM_BYTES_PER_CYCLE = 48
+_LOAD_CYCLES = 700
+# Dense 16-bit multiply-adds of one SM in a cycle, with float32 sums.
+_TENSOR_RATES = {80: 1024, 86: 256, 87: 512, 89: 256, 90: 2048}
+
+
+@dataclass(frozen=True)
+class Costs:
+    tiles: tuple[Tile, ...]
+    blocks: Values
+    waves: Values
+    terms: Values  # [term, tile], in microseconds
+
+    @property
+    def microseconds(self) -> Values:
+        return combine(self.terms)
+
+
+def combine(terms: Values) -> Values:
+    limits, extras = terms[: len(LIMITS)], terms[len(LIMITS) :]
+    return np.asarray((limits**SOFTNESS).sum(axis=0) ** (1 / SOFTNESS) + extras.sum(axis=0))
+
+
+def estimate(problem: Problem, gpu: Gpu) -> Costs:
+    counted = count_terms(problem, gpu)
+    weights = _layer_tiles(layer_of(problem), gpu).weights
+    return Costs(counted.tiles, counted.blocks, counted.waves, counted.terms * weights)
+
+
+def count_terms(problem: Problem, gpu: Gpu) -> Costs:
+    """The terms before their weights."""
+    t = _layer_tiles(layer_of(problem), gpu)
+    m, element = max(problem.m, 1), 1 if problem.integer else 2
+    token_tiles, channel_tiles = np.ceil(m / t.m), np.ceil(problem.strips * STRIP / t.n)
+    blocks = token_tiles * channel_tiles * t.split
+    per_sm = np.ceil(blocks / t.sms)  # on the busiest one
+    together = np.minimum(per_sm, t.resident)
+    waves = np.ceil(per_sm / t.resident)
+
+    depth = np.ceil(problem.chunks / t.split) * CHUNK
+    turns = np.ceil(depth / t.k)
+    tokens = m / token_tiles
+    block_bytes = depth * (t.n * problem.weight_bytes / (problem.strips * STRIP * problem.k) + tokens * element)
+    fragments = per_sm * t.n / STRIP * turns * t.k / 16  # of 16 x 16 weights
+    schedulers = np.minimum(4, together * t.warps)
+    tensor_rate = _TENSOR_RATES.get(gpu.arch, 1024) * (2 if problem.integer else 1)
+    sums = t.n * tokens * t.slices
+    scratch = np.where(t.second_kernel, 8.0 * m * problem.n * t.split, 0)
+    memory = problem.weight_bytes + m * (problem.k * element + 2 * problem.n)
+
+    cycles = {
+        "dram": np.full_like(blocks, memory / gpu.memory_bytes_per_second * gpu.clock_hz),
+        "l2": blocks * block_bytes / (gpu.sms * _L2_BYTES_PER_CYCLE),
+        "sm_bandwidth": per_sm * block_bytes / _SM_BYTES_PER_CYCLE,
+        "tensor_cores": fragments * 256 * t.m / tensor_rate * 4 / schedulers,
+        "issue_slots": fragments * 16 / schedulers * (1 + schedulers / (together * t.warps)),
+        "latency": waves * turns * _LOAD_CYCLES / t.in_flight,
+        "launch": np.full_like(blocks, 2000),
+        "waves": np.where(t.persistent, 1, waves) * _LOAD_CYCLES,
+        "epilogue": per_sm * sums / np.where(t.persistent, 64, 16) + scratch / (gpu.sms * 16),
+        "split": np.where(t.second_kernel, 4000, waves * 200 * np.log2(t.split)),
+        "warps": per_sm * t.warps * 25,
+        # A kernel that fills the SM keeps the next one's blocks from requesting their weights.
+        "crowding": np.where(per_sm >= t.resident, 1000.0, 0),
+    }
+    terms = np.stack([cycles[name] for name in TERMS]) * (1e6 / gpu.clock_hz)
+    return Costs(t.tiles, blocks, waves, terms)
+
+
+class _LayerTiles:
+    """What does not change with M, as arrays over the legal tiles."""
+
+    def __init__(self, layer: Problem, gpu: Gpu) -> None:
+        by_tile = tile_kernels(layer, gpu)
+        self.tiles = tiles = tuple(by_tile)
+        self.m, self.n, self.k = np.array([t.threadblock for t in tiles], float).T
+        self.split = np.array([t.split_k for t in tiles], float)
+        self.slices = np.array([shapes.slices(t) for t in tiles], float)
+        self.warps = np.array([shapes.multiplying_warps(t) for t in tiles], float)
+        self.in_flight = np.array([t.stages - (t.family in ("mma", "wgmma")) for t in tiles], float)
+        self.persistent = np.array([shapes.may_persist(t) for t in tiles])
+        clustered = np.array([shapes.splits_in_cluster(t, gpu) for t in tiles])
+        self.second_kernel = (self.split > 1) & ~clustered
+        # A cluster stays within one group of about 16 SMs, and the remainder of each is lost.
+        whole_groups = gpu.sms // 16 * (16 // self.split * self.split)
+        self.sms = np.where(clustered & (self.split > 2), whole_groups, gpu.sms).clip(min=1)
+        self.resident = np.array([_resident(t, k, layer, gpu) for t, k in by_tile.items()], float)
+        self.weights = np.array([_weights(k, layer.bits) for k in by_tile.values()]).T
+
+
+_layer_tiles = lru_cache(maxsize=512)(_LayerTiles)
+
+
+def _resident(tile: Tile, kernel: shapes.Kernel, layer: Problem, gpu: Gpu) -> int:
+    """The blocks that one SM holds at once."""
+    warps, registers = kernel.warps_and_registers(tile)
+    by_registers = 4 * (512 // registers) // warps
+    by_memory = blocks_by_shared_memory(shapes.shared_bytes(tile, layer, gpu), gpu)
+    return max(1, min(by_registers, by_memory, gpu.threads_per_sm // (32 * warps), 16))
+
+
+def _weights(kernel: shapes.Kernel, bits: int) -> list[float]:
+    return _fitted().get((kernel.name, bits), [1.0] * len(TERMS))
+
+
+@cache
+def _fitted() -> dict[tuple[str, int], list[float]]:
+    with Path(__file__).with_name("costs.csv").open(encoding="utf-8") as file:
+        rows = csv.DictReader(file)
+        return {(r["kernel"], int(r["bits"])): [float(r[name]) for name in TERMS] for r in rows}

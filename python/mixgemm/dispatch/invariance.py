@@ -1,0 +1,36 @@
+"""Batch invariance: one order of addition for each weight, whatever the number of tokens."""
+
+from collections import defaultdict
+from functools import lru_cache
+
+import numpy as np
+
+from mixgemm.dispatch.cost import estimate
+from mixgemm.dispatch.gpus import Gpu
+from mixgemm.dispatch.kernels import slices
+from mixgemm.dispatch.legal import layer_of
+from mixgemm.dispatch.problem import Problem
+from mixgemm.dispatch.tile import Tile
+
+_TYPICAL_BATCHES = (1, 8, 32, 128, 512, 2048)
+
+
+def invariant_tiles(problem: Problem, gpu: Gpu) -> tuple[Tile, ...]:
+    return _invariant_tiles(layer_of(problem), gpu)
+
+
+def _order_of_addition(tile: Tile) -> tuple[str, int, int]:
+    """Tiles that agree in this differ only in which tokens and channels share a block."""
+    return tile.family, slices(tile), tile.split_k
+
+
+@lru_cache(maxsize=512)
+def _invariant_tiles(layer: Problem, gpu: Gpu) -> tuple[Tile, ...]:
+    """Those of the order that costs least over small and large batches together."""
+    costs = [estimate(layer._replace(m=m), gpu) for m in _TYPICAL_BATCHES]
+    tiles, times = costs[0].tiles, np.log([cost.microseconds for cost in costs])
+    orders = defaultdict(list)
+    for index, tile in enumerate(tiles):
+        orders[_order_of_addition(tile)].append(index)
+    best = min(orders.values(), key=lambda members: float(times[:, members].min(axis=1).sum()))
+    return tuple(tiles[index] for index in best)

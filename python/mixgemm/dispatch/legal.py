@@ -1,0 +1,109 @@
+"""The tiles that can run a product. None of it depends on M: a tile runs any number of tokens."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+from itertools import product
+
+from mixgemm.dispatch.gpus import Gpu
+from mixgemm.dispatch.kernels import Kernel, kernels, multiplying_warps, shared_bytes, slices
+from mixgemm.dispatch.problem import CHUNK, Problem
+from mixgemm.dispatch.tile import Tile
+
+_SPLITS = (1, 2, 3, 4, 5, 8)
+_STREAMING_WARPS = [(1, k) for k in (1, 2, 3, 4, 6, 8, 12, 16)] + [(2, 2), (2, 4), (2, 8), (4, 1), (4, 2), (4, 4)]
+_WARPGROUPS = [(1, 1), (1, 2), (1, 3), (1, 4), (2, 1), (2, 2), (3, 1), (4, 1)]
+_MOST_STAGES = 8
+_RESERVED_SHARED_BYTES = 1024  # by the driver, for each block
+
+
+def legal_tiles(problem: Problem, gpu: Gpu) -> tuple[Tile, ...]:
+    """With `batch_invariant`, only those that add in the order that the mode has for this weight."""
+    if problem.batch_invariant:
+        from mixgemm.dispatch.invariance import invariant_tiles
+
+        return invariant_tiles(problem, gpu)
+    return tuple(tile_kernels(problem, gpu))
+
+
+def tile_kernels(problem: Problem, gpu: Gpu) -> dict[Tile, Kernel]:
+    return _tile_kernels(layer_of(problem), gpu)
+
+
+def layer_of(problem: Problem) -> Problem:
+    """What is left of a problem without its batch."""
+    return problem._replace(m=0, batch_invariant=False)
+
+
+def blocks_by_shared_memory(size: int, gpu: Gpu) -> int:
+    return gpu.shared_bytes_per_sm // (size + _RESERVED_SHARED_BYTES)
+
+
+def require_legal(tile: Tile, problem: Problem, gpu: Gpu) -> None:
+    listed = legal_tiles(problem, gpu)
+    if tile in listed:
+        return
+    nearest = sorted(listed, key=lambda other: _distance(tile, other))[:3]
+    call = "this batch-invariant call" if problem.batch_invariant else "this call"
+    raise ValueError(
+        f"tile {tile} cannot run {call} on the {gpu.name}; the nearest that can are "
+        f"{', '.join(map(str, nearest))} (mixgemm.tiles lists them all)"
+    )
+
+
+@lru_cache(maxsize=512)
+def _tile_kernels(layer: Problem, gpu: Gpu) -> dict[Tile, Kernel]:
+    return {
+        tile: kernel
+        for kernel in kernels()
+        if kernel.serves(layer, gpu)
+        for shaped in _shapes(kernel)
+        if _has_work(shaped, layer)
+        for tile in _with_stages(shaped, layer, gpu)
+        if shared_bytes(tile, layer, gpu) <= gpu.shared_bytes_per_block
+    }
+
+
+@lru_cache(maxsize=None)
+def _shapes(kernel: Kernel) -> tuple[Tile, ...]:
+    """The kernel's warps side by side along N and K, in each split."""
+    least = kernel.tile
+    m, n, k = least.threadblock
+    arrangements = {"mma": [(1, 1)], "wgmma": _WARPGROUPS}.get(least.family, _STREAMING_WARPS)
+    tiles = (
+        replace(least, threadblock=(m, n * along_n, k * along_k), split_k=split)
+        for (along_n, along_k), split in product(arrangements, _SPLITS)
+        if along_k == 1 or k == CHUNK
+    )
+    return tuple(tile for tile in tiles if multiplying_warps(tile) <= kernel.most_warps)
+
+
+def _has_work(tile: Tile, layer: Problem) -> bool:
+    """Leaves out tiles in which some block or warp would get none of K."""
+    return tile.split_k * (1 if tile.family == "mma" else slices(tile)) <= layer.chunks
+
+
+def _with_stages(tile: Tile, layer: Problem, gpu: Gpu) -> Iterator[Tile]:
+    """A wgmma ring is as long as fits: in a whole SM, or in half, to leave room for another block."""
+    if tile.family != "wgmma":
+        yield tile
+        return
+    blocks_wanted = 1
+    for stages in range(_MOST_STAGES, 1, -1):
+        longer = replace(tile, stages=stages)
+        blocks = blocks_by_shared_memory(shared_bytes(longer, layer, gpu), gpu)
+        if blocks >= blocks_wanted:
+            yield longer
+            if blocks >= 2:
+                return
+            blocks_wanted = 2
+
+
+def _distance(a: Tile, b: Tile) -> float:
+    sizes = zip(
+        (*a.threadblock, *a.warp, a.stages, a.split_k),
+        (*b.threadblock, *b.warp, b.stages, b.split_k),
+        strict=True,
+    )
+    return sum(abs(math.log2(x / y)) for x, y in sizes) + 3 * (a.family != b.family)

@@ -1,0 +1,128 @@
+"""`plan`: the tile that a shape would get, and why."""
+
+import operator
+from dataclasses import dataclass, field
+
+from mixgemm.arrays import CPU, resolve_device
+from mixgemm.dispatch import tuned
+from mixgemm.dispatch.choice import choose_tile, ranked_tiles
+from mixgemm.dispatch.cost import LIMITS, estimate
+from mixgemm.dispatch.gpus import Gpu, describe_gpu, named_gpu
+from mixgemm.dispatch.problem import CHUNK, STRIP, Problem
+from mixgemm.dispatch.tile import Tile
+
+_INPUTS = (None, "int8_row", "int8_block128")
+_RIVALS = 4
+_LIMIT_NAMES = {
+    "dram": "memory bandwidth",
+    "l2": "traffic from L2",
+    "sm_bandwidth": "the busiest SM's loads",
+    "tensor_cores": "the tensor cores",
+    "issue_slots": "unpacking the weights",
+    "latency": "the latency of its loads",
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`sm_utilization` is the share of the SMs that get a block. Printing a plan explains it."""
+
+    tile: Tile
+    blocks: int
+    sm_utilization: float
+    _explanation: str = field(repr=False, compare=False)
+
+    def __str__(self) -> str:
+        return self._explanation
+
+
+def plan(
+    m: int,
+    n: int,
+    k: int,
+    *,
+    bits: int = 4,
+    group_size: int | None = 128,
+    symmetric: bool = True,
+    quantize_input: str | None = None,
+    batch_invariant: bool = False,
+    gpu: str | None = None,
+) -> Plan:
+    """The tile that `linear` picks for an [m, k] input and an [n, k] weight from `quantize`.
+
+    `gpu` is "A100", "L4", "RTX 4090", "H100" or "H200". The default is the current GPU, or an H100
+    on a machine without one.
+    """
+    m, n, k = (_size(name, value) for name, value in (("m", m), ("n", n), ("k", k)))
+    if bits not in (4, 8):
+        raise ValueError(f"bits is {bits!r}; use 4 or 8")
+    if group_size is not None and _size("group_size", group_size) % STRIP:
+        raise ValueError(f"group_size is {group_size!r}; use a multiple of 16, or None")
+    if quantize_input not in _INPUTS:
+        raise ValueError(f"quantize_input is {quantize_input!r}; use one of {_INPUTS}")
+    problem = quantized_problem(m, n, k, bits, group_size, symmetric)._replace(
+        input=quantize_input or "float", batch_invariant=batch_invariant
+    )
+    groups = f"groups of {group_size}" if group_size else "per channel"
+    return _explain(problem, _gpu(gpu), f"M={m} N={n} K={k}, int{bits} {groups}")
+
+
+def quantized_problem(
+    m: int, n: int, k: int, bits: int, group_size: int | None, symmetric: bool = True
+) -> Problem:
+    """The product with a weight that `quantize` made, whose scales are 16 bits wide."""
+    padded = -(-k // CHUNK) * CHUNK
+    whole_rows = group_size is None or group_size >= k
+    if whole_rows and symmetric:
+        return Problem(m, n, padded, bits, "channel", 0, 0)
+    group = padded if group_size is None or whole_rows else group_size
+    mode = "affine" if group % CHUNK else "group" if symmetric else "group_zero"
+    return Problem(m, n, padded, bits, mode, group, STRIP * (2 if symmetric else 3))
+
+
+def _size(name: str, value: int) -> int:
+    try:
+        size = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} is {value!r}; use a positive integer") from None
+    if size < 1:
+        raise ValueError(f"{name} is {value!r}; use a positive integer")
+    return size
+
+
+def _gpu(name: str | None) -> Gpu:
+    if name is not None:
+        return named_gpu(name)
+    device = resolve_device("auto")
+    return named_gpu("H100") if device == CPU else describe_gpu(device)
+
+
+def _explain(problem: Problem, gpu: Gpu, title: str) -> Plan:
+    tile, ranked = choose_tile(problem, gpu), ranked_tiles(problem, gpu)
+    costs = estimate(problem, gpu)
+    times, index = costs.microseconds, {tile: i for i, tile in enumerate(costs.tiles)}
+
+    def row(tile: Tile) -> str:
+        i = index[tile]
+        blocks, limit = int(costs.blocks[i]), LIMITS[costs.terms[: len(LIMITS), i].argmax()]
+        return (
+            f"  {tile!s:<38}{blocks:>7}{min(blocks, gpu.sms):>5}{int(costs.waves[i]):>7}"
+            f"{times[i]:>10.1f}  {_LIMIT_NAMES[limit]}"
+        )
+
+    reason = (
+        "`mixgemm tune` timed it as the fastest"
+        if tuned.lookup(problem, gpu)
+        else f"the cost model puts it first of {len(ranked)} tiles"
+    )
+    others = [other for other in ranked if other != tile]
+    best_of_family = {other.family: other for other in reversed(others)}
+    rivals = dict.fromkeys([*others[:_RIVALS], *best_of_family.values()])
+    lines = [
+        f"{title}, on the {gpu.name} ({gpu.sms} SMs)",
+        f"{tile} wins: {reason}.",
+        f"  {'tile':<38}{'blocks':>7}{'SMs':>5}{'waves':>7}{'model us':>10}  limited by",
+        *map(row, [tile, *sorted(rivals, key=lambda other: times[index[other]])]),
+    ]
+    blocks = int(costs.blocks[index[tile]])
+    return Plan(tile, blocks, min(blocks, gpu.sms) / gpu.sms, "\n".join(lines))
