@@ -85,6 +85,7 @@ const Registration registration([](py::module_& module) {
   if (const char* limit = std::getenv("MIXGEMM_MAX_ARCH"))
     arch::architecture_limit = std::atoi(limit);
   module.def("limit_architecture", [](int limit) { arch::architecture_limit = limit; });
+  module.def("architecture_limit", [] { return arch::architecture_limit.load(); });
 
   module.def("driver_version", [] { return arch::driver_version(); });
   module.def("runtime_version", [] { return arch::runtime_version(); });

@@ -149,7 +149,7 @@ static __global__ void pack_scales_kernel(const __grid_constant__ WeightConversi
   for (int group = lane; group < weight.groups(); group += kElementLanes) {
     const int source = slot.source_group(group);
     const float scale = entry(c.scales, source, 1);
-    const float zero = entry(c.zeros, source, c.offsets.present() ? 0 : levels / 2);
+    const float zero = entry(c.zeros, source, format.default_zero(weight.bits));
     const float offset = entry(c.offsets, source, 0);
     slot.store(group, 0, format.scales, scale);
     slot.store(group, format.zeros_at(), format.zeros, zero);

@@ -38,10 +38,6 @@ class PlainWeight:
             return int(table.shape[1])
         return count_groups(self.codes.shape[1], self.group_size)
 
-    @property
-    def default_zero(self) -> int:
-        return 0 if self.offsets is not None else 1 << (self.bits - 1)
-
     def column_groups(self) -> HostArray:
         """The group of each column."""
         if self.group_index is not None:
@@ -54,7 +50,10 @@ class PlainWeight:
             return table if table.shape[1] == 1 else table.take(self.column_groups(), axis=1)
 
         values: HostArray = self.codes.astype(np.float32)
-        values -= self.default_zero if self.zeros is None else per_column(self.zeros)
+        if self.zeros is None:
+            values -= default_zero(self.bits, self.offsets)
+        else:
+            values -= per_column(self.zeros)
         if self.scales is not None:
             values *= per_column(self.scales)
         if self.offsets is not None:
@@ -73,6 +72,10 @@ class PlainWeight:
         tables: dict[str, Any] = {name: table[:, used] for name, table in self.tables().items()}
         index = _unless_consecutive(group_index, len(used), self.group_size)
         return replace(self, codes=self.codes[:, columns], group_index=index, **tables)
+
+
+def default_zero(bits: int, offsets: object) -> int:
+    return 1 << (bits - 1) if offsets is None else 0
 
 
 def count_groups(k: int, group_size: int | None) -> int:

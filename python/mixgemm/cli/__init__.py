@@ -8,6 +8,8 @@ from collections.abc import Sequence
 # Each is a module of this package with add_arguments and run; its docstring is its help.
 COMMANDS = [
     "demo",
+    "info",
+    "plan",
     "inspect",
     "quantize",
     "convert",

@@ -17,7 +17,7 @@ from mixgemm.arrays import (
     numpy_dtype,
     view_of,
 )
-from mixgemm.codes import GROUP_TABLES, PlainWeight, reject_values
+from mixgemm.codes import GROUP_TABLES, PlainWeight, default_zero, reject_values
 from mixgemm.gpu.copies import stage
 from mixgemm.gpu.regrouping import CHUNK_DEPTH, Regrouping, recover_group_index, regroup, round_up
 from mixgemm.layout import Packing, WeightLayout
@@ -73,7 +73,8 @@ def unpack(storage: Array, layout: WeightLayout) -> PlainWeight:
 
     host = {"scales": None} | {name: download(view, stream) for name, view in views.items()}
     if layout.zeros and not packing.zeros:
-        host["zeros"] = np.full(table_shape, 1 << (layout.bits - 1), numpy_dtype(layout.zeros))
+        zero = default_zero(layout.bits, layout.offsets)
+        host["zeros"] = np.full(table_shape, zero, numpy_dtype(layout.zeros))
     if layout.indexed:
         regrouping = _read_regrouping(view, layout, packing, stream)
         host["group_index"] = recover_group_index(regrouping, layout.k)
@@ -107,9 +108,8 @@ def _plan(plain: PlainWeight) -> tuple[WeightLayout, Regrouping | None]:
 
 def _zeros_in_records(plain: PlainWeight) -> str | None:
     """The narrowest type that the kernels can hold the zero points in; None for the usual one."""
-    zeros, levels = plain.zeros, 1 << plain.bits
-    if zeros is None:
-        return None if plain.offsets is None else "uint8"
+    if (zeros := plain.zeros) is None:
+        return None
     if zeros.dtype != np.uint8:
         with np.errstate(invalid="ignore"):
             whole = zeros.astype(np.uint8)
@@ -117,9 +117,9 @@ def _zeros_in_records(plain: PlainWeight) -> str | None:
             return str(zeros.dtype.name)
         zeros = whole
     least, greatest = int(zeros.min()), int(zeros.max())
-    if least == greatest == levels // 2 and plain.scales is not None:
+    if least == greatest == default_zero(plain.bits, plain.offsets) and plain.scales is not None:
         return None
-    return "uint8" if greatest < levels else "float16"
+    return "uint8" if greatest < 1 << plain.bits else "float16"
 
 
 def _upload(address: int, table: HostArray, device: int, stream: int) -> None:

@@ -1,0 +1,34 @@
+"""Explain the choice of tile for a shape. It needs no GPU."""
+
+import argparse
+
+from mixgemm.cli.options import add_format_arguments, add_input_argument, positive_integer
+from mixgemm.dispatch import plan
+from mixgemm.dispatch.gpus import KNOWN_GPUS
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--m", type=positive_integer, default=1, help="tokens (default: 1)")
+    add("--n", type=positive_integer, default=4096, help="output channels (default: 4096)")
+    add("--k", type=positive_integer, default=4096, help="input channels (default: 4096)")
+    add_format_arguments(parser)
+    add_input_argument(parser)
+    add("--batch-invariant", action="store_true", help="keep a row's bits the same in any batch")
+    names = ", ".join(gpu.name for gpu in KNOWN_GPUS)
+    add("--gpu", help=f"{names} (default: this machine's, or else the H100)")
+
+
+def run(args: argparse.Namespace) -> None:
+    choice = plan(
+        args.m,
+        args.n,
+        args.k,
+        bits=args.bits,
+        group_size=args.group_size,
+        symmetric=not args.asymmetric,
+        quantize_input=args.quantize_input,
+        batch_invariant=args.batch_invariant,
+        gpu=args.gpu,
+    )
+    print(choice)
