@@ -1,0 +1,109 @@
+"""The tiles that `tune` found fastest: one file for each kind of GPU, read once by each process."""
+
+import hashlib
+import json
+import os
+import re
+import tempfile
+import warnings
+from collections.abc import Callable, Mapping
+from functools import cache
+from pathlib import Path
+
+from mixgemm.dispatch.gpus import Gpu
+from mixgemm.dispatch.legal import legal_tiles
+from mixgemm.dispatch.problem import Problem
+from mixgemm.dispatch.tile import Tile, parse_tile
+
+FORMAT_VERSION = 1
+
+Winners = dict[str, dict[int, Tile]]  # by layer, then by number of tokens
+
+_listeners: list[Callable[[], object]] = []
+
+
+def lookup(problem: Problem, gpu: Gpu) -> Tile | None:
+    """The winner at the nearest tuned M that is under twice this one and starts the same blocks."""
+    if problem.batch_invariant:
+        return None
+    for m, tile in sorted(_load(gpu).get(_layer(problem), {}).items()):
+        tokens = tile.threadblock[0]
+        same_blocks = -(-problem.m // tokens) == -(-m // tokens)
+        if problem.m <= m < 2 * problem.m and same_blocks and tile in legal_tiles(problem, gpu):
+            return tile
+    return None
+
+
+def store(gpu: Gpu, tiles: Mapping[Problem, Tile]) -> None:
+    """Adds to the GPU's file, replacing it in one step, and puts the tiles to use at once."""
+    winners = _read(gpu)
+    for problem, tile in tiles.items():
+        winners.setdefault(_layer(problem), {})[problem.m] = tile
+    path = path_for(gpu)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as staging:
+        draft = Path(staging, path.name)
+        texts = {
+            layer: {m: str(tile) for m, tile in sorted(by_tokens.items())}
+            for layer, by_tokens in winners.items()
+        }
+        draft.write_text(json.dumps({**_stamp(), "tiles": texts}, indent=1) + "\n", "utf-8")
+        draft.replace(path)
+    reload()
+
+
+def reload() -> None:
+    """Forgets the files that were read, and every choice that was made from them."""
+    _load.cache_clear()
+    for listener in _listeners:
+        listener()
+
+
+def on_change(listener: Callable[[], object]) -> None:
+    """Registers the function that clears a memo of tile choices."""
+    _listeners.append(listener)
+
+
+def path_for(gpu: Gpu) -> Path:
+    caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    folder = os.path.expanduser(os.environ.get("MIXGEMM_TUNING_DIR") or f"{caches}/mixgemm")
+    name = re.sub(r"[^a-z0-9]+", "-", gpu.name.lower())
+    return Path(folder, f"{name}-{gpu.sms}sms-sm{gpu.arch}.json")
+
+
+def _layer(problem: Problem) -> str:
+    """Leaves out the scales' type, so that tuning on random weights serves real ones."""
+    p = problem
+    return f"n={p.n} k={p.k} bits={p.bits} mode={p.mode} group={p.group_size} input={p.input}"
+
+
+def _stamp() -> dict[str, object]:
+    """What must not have changed since a file was written."""
+    from mixgemm import __version__
+
+    kernels = hashlib.sha256(Path(__file__).with_name("kernels.csv").read_bytes())
+    return {"format": FORMAT_VERSION, "mixgemm": __version__, "kernels": kernels.hexdigest()[:16]}
+
+
+def _read(gpu: Gpu) -> Winners:
+    path = path_for(gpu)
+    try:
+        contents = json.loads(path.read_text("utf-8-sig"))
+        changed = [key for key, value in _stamp().items() if contents[key] != value]
+        if not changed:
+            return {
+                layer: {int(m): parse_tile(text) for m, text in by_tokens.items()}
+                for layer, by_tokens in contents["tiles"].items()
+            }
+        fault = f"is stale (its {changed[0]} version is {contents[changed[0]]})"
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except OSError as error:
+        fault = f"cannot be read ({error.strerror})"
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        fault = f"is damaged ({error!r:.200})"
+    warnings.warn(f"ignoring {path}, which {fault}; `mixgemm tune` replaces it", stacklevel=2)
+    return {}
+
+
+_load = cache(_read)
