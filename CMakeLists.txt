@@ -45,7 +45,7 @@ if(MIXGEMM_CUDA)
   # The static runtime stays private, so that it cannot be confused with PyTorch's or CuPy's.
   target_link_options(kernels PUBLIC -s LINKER:--exclude-libs,ALL)
 
-  pybind11_add_module(_native NO_EXTRAS ${MIXGEMM_BINDING_SOURCES})
+  pybind11_add_module(_native NO_EXTRAS OPT_SIZE ${MIXGEMM_BINDING_SOURCES})
   target_link_libraries(_native PRIVATE kernels)
   install(TARGETS _native DESTINATION mixgemm)
 endif()

@@ -1,8 +1,7 @@
 # Turns the rows of the kernel list into tiny translation units, which compile in parallel.
 
 set(MIXGEMM_FAMILIES decode dp4a mma wgmma)
-set(MIXGEMM_KERNEL_LIST "${PROJECT_SOURCE_DIR}/python/mixgemm/dispatch/kernels.csv"
-    CACHE FILEPATH "The list of GEMM kernels")
+set(MIXGEMM_KERNEL_LIST "${PROJECT_SOURCE_DIR}/python/mixgemm/dispatch/kernels.csv")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${MIXGEMM_KERNEL_LIST}")
 
 # Writes the unit for the caller's row, `type` and `bits`, with the scale modes whose kernels match

@@ -1,11 +1,14 @@
 """Lists the cases of the GoogleTest programs, and runs each in a process of its own."""
 
+import csv
+import os
 import re
 import subprocess
 from pathlib import Path
 
 import pytest
 
+KERNEL_LIST = Path(__file__).parents[2] / "python/mixgemm/dispatch/kernels.csv"
 PROGRAMS = {"emulator": [], "sanitized": [], "gpu": [pytest.mark.gpu]}
 
 
@@ -16,6 +19,8 @@ def list_cases(program):
 
 
 def pytest_generate_tests(metafunc):
+    if "case" not in metafunc.fixturenames:
+        return
     folder = Path(metafunc.config.getoption("--cpp-tests")).resolve()
     cases = []
     for name, marks in PROGRAMS.items():
@@ -41,3 +46,22 @@ def test_case(program, case, request):
         pytest.skip(skipped[1])
     if run.returncode != 0 or "[  PASSED  ] 1 test." not in run.stdout:
         pytest.fail(f"exit status {run.returncode}\n{run.stdout[:5000]}", pytrace=False)
+
+
+@pytest.mark.skipif("MIXGEMM_KERNELS" in os.environ, reason="only some kernels are built")
+def test_no_tile_goes_untested(request):
+    folder = Path(request.config.getoption("--cpp-tests")).resolve()
+    if not (folder / "sanitized_tests").exists():
+        pytest.skip("the emulator is not built")
+
+    def tiles_in(program):
+        return {case.split("/")[-1] for case in list_cases(folder / program) if "Gemm/" in case}
+
+    def kinds(tiles):
+        return {(tile.split("_")[0], tile.split("_")[-1]) for tile in tiles}
+
+    name = "{family}_{m}x{n}x{k}_{warp_m}x{warp_n}x{warp_k}_s{stages}_{input}"
+    rows = csv.DictReader(KERNEL_LIST.read_text().splitlines())
+    listed = {name.format(**row) for row in rows if row["family"] != "wgmma"}
+    assert tiles_in("emulator_tests") == listed
+    assert kinds(tiles_in("sanitized_tests")) == kinds(listed)

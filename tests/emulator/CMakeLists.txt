@@ -6,7 +6,6 @@ if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
   return()
 endif()
 
-set(MIXGEMM_SANITIZED_KERNELS "bf16_w4_group$" CACHE STRING "The GEMM kernels under ASan and UBSan")
 file(GLOB machine_sources CONFIGURE_DEPENDS arch/*.cpp simt/*.cpp)
 
 function(compile_as_cxx)
@@ -36,7 +35,10 @@ endfunction()
 # A misaligned pointer would pass on a CPU, so here it traps.
 add_emulator(emulator "${MIXGEMM_KERNELS}" -fsanitize=alignment -fsanitize-undefined-trap-on-error)
 
-add_emulator(sanitized "${MIXGEMM_SANITIZED_KERNELS}" -g1)
+# Instrumenting takes long, so small tiles stand for each family, and a few pairs for each mode.
+set(floats "bf16_w4_(group|affine)|fp16_w8_(channel|group_zero)")
+set(integers "int8_w4_group_zero|int8_w8_(channel|affine)")
+add_emulator(sanitized "^(decode_8x16|dp4a_2x16|mma_16)x.*(${floats}|${integers})$" -g1)
 target_compile_options(sanitized PUBLIC -fsanitize=address,undefined -fno-sanitize-recover=all)
 target_compile_options(sanitized PRIVATE -O1)
 target_link_options(sanitized PUBLIC -fsanitize=address,undefined)

@@ -1,4 +1,4 @@
-"""The compiled module holds the intended instructions, for the intended GPUs, and spills nothing."""
+"""The compiled module has the intended instructions and architectures, and spills nothing."""
 
 import functools
 import importlib.util
