@@ -5,6 +5,7 @@ from mixgemm.formats import load, save
 from mixgemm.integer import adaptive_normalize, get_include, int8_matmul, quantize_activations
 from mixgemm.product import linear, tiles
 from mixgemm.quantization import quantize
+from mixgemm.tuning.tuner import tune
 from mixgemm.weight import QuantizedWeight
 
 __version__ = "0.1.0"
@@ -22,4 +23,5 @@ __all__ = [
     "quantize_activations",
     "save",
     "tiles",
+    "tune",
 ]

@@ -10,6 +10,8 @@ COMMANDS = [
     "demo",
     "info",
     "plan",
+    "bench",
+    "tune",
     "inspect",
     "quantize",
     "convert",

@@ -1,0 +1,97 @@
+"""Time a layer of any shape and format.
+
+On a GPU, a CUDA graph runs through enough copies of the weight that none is found in L2. "chained"
+products follow each other directly; "isolated" ones have an ordinary kernel between them, as in a
+PyTorch model. That needs PyTorch or CuPy; otherwise whole calls on NumPy arrays are timed.
+"""
+
+import argparse
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from mixgemm.cli.options import add_format_arguments, add_input_argument, positive_integer
+
+if TYPE_CHECKING:
+    from mixgemm.timing.frameworks import Framework
+    from mixgemm.weight import QuantizedWeight
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--m", type=positive_integer, nargs="+", default=[1, 16, 256], help="numbers of tokens")
+    add("--n", type=positive_integer, default=4096, help="output channels (default: 4096)")
+    add("--k", type=positive_integer, default=4096, help="input channels (default: 4096)")
+    add_format_arguments(parser)
+    add_input_argument(parser)
+    add("--dtype", choices=("bfloat16", "float16", "float32"), help="of the activations")
+    add("--tile", help="a tile as `mixgemm plan` prints it (default: the automatic choice)")
+    add("--framework", choices=("torch", "cupy", "numpy"), help="(default: the first that works)")
+
+
+def run(args: argparse.Namespace) -> None:
+    from mixgemm.arrays import CPU, resolve_device
+    from mixgemm.codes import check_format
+    from mixgemm.timing.frameworks import find_framework
+
+    check_format(args.bits, args.group_size)
+    if args.framework in ("torch", "cupy"):
+        resolve_device("cuda")  # says why, if there is no GPU
+    elif args.framework == "numpy" or resolve_device("auto") == CPU:
+        return _time_calls(args)
+    try:
+        framework = find_framework(args.framework)
+    except ImportError as error:
+        if args.framework:
+            raise
+        print(f"Note: {error}")
+        return _time_calls(args)
+    return _time_kernels(args, framework)
+
+
+def _time_kernels(args: argparse.Namespace, framework: "Framework") -> None:
+    from mixgemm.dispatch import choose_tile
+    from mixgemm.product import problem_of
+    from mixgemm.timing.timer import Timer
+    from mixgemm.timing.workload import cold_copies, linear_calls
+
+    dtype = args.dtype or framework.default_dtype
+    copies = cold_copies(_quantize(framework.normal((args.n, args.k), dtype), args))
+    inputs = [framework.normal((m, args.k), dtype) for m in args.m]
+    problems = [problem_of(x, copies[0], quantize_input=args.quantize_input) for x in inputs]
+    tiles = [choose_tile(problem, gpu, args.tile) for problem, gpu in problems]
+    timer = Timer(framework)
+    print(f"{copies[0]} on {problems[0][1].name}, {dtype} activations from {framework.name}")
+    print(f"{'M':>6} {'chained us':>11} {'isolated us':>12} {'GB/s':>7} {'TFLOP/s':>8}  tile")
+    for m, x, tile in zip(args.m, inputs, tiles, strict=True):
+        calls = linear_calls(x, copies, tile=args.tile, quantize_input=args.quantize_input)
+        chained, isolated = timer.compare({m: timer.capture(calls, m)})[m]
+        rates = (
+            f"{copies[0].nbytes / chained / 1e3:7.0f} {2e-6 * m * args.n * args.k / chained:8.1f}"
+        )
+        print(f"{m:6} {chained:11.2f} {isolated:12.2f} {rates}  {tile}", flush=True)
+
+
+def _time_calls(args: argparse.Namespace) -> None:
+    import numpy as np
+
+    from mixgemm.arrays import numpy_dtype
+    from mixgemm.product import linear
+    from mixgemm.timing.timer import wall_microseconds
+
+    normal = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
+    weight, dtype = _quantize(normal((args.n, args.k)), args), args.dtype or "float16"
+    if weight.device == "cpu" and args.tile:
+        raise ValueError(f"--tile {args.tile}: tiles belong to the GPU, and none is usable here")
+    what = "the CPU backend" if weight.device == "cpu" else "copies to and from the GPU included"
+    print(f"{weight}, {dtype} activations from NumPy: whole calls, {what}")
+    print(f"{'M':>6} {'us':>12}")
+    for m in args.m:
+        x = normal((m, args.k)).astype(numpy_dtype(dtype))
+        call = partial(linear, x, weight, tile=args.tile, quantize_input=args.quantize_input)
+        print(f"{m:6} {wall_microseconds(call):12.1f}", flush=True)
+
+
+def _quantize(w: Any, args: argparse.Namespace) -> "QuantizedWeight":
+    from mixgemm.quantization import quantize
+
+    return quantize(w, bits=args.bits, group_size=args.group_size, symmetric=not args.asymmetric)
