@@ -26,7 +26,9 @@ class RandomWeight:
         if group_index is None:
             group_index = torch.arange(self.k, device=DEVICE) // self.group
         columns = group_index.long()
-        centred = self.codes.float().sub_(1 << self.bits - 1 if zeros is None else zeros[:, columns])
+        centred = self.codes.float().sub_(
+            1 << self.bits - 1 if zeros is None else zeros[:, columns]
+        )
         return centred.mul_(self.scales.t()[:, columns])
 
     def packed_along_k(self) -> torch.Tensor:

@@ -78,8 +78,8 @@ def _time_calls(args: argparse.Namespace) -> None:
     from mixgemm.product import linear
     from mixgemm.timing.timer import wall_microseconds
 
-    normal = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
-    weight, dtype = _quantize(normal((args.n, args.k)), args), args.dtype or "float16"
+    normal = np.random.default_rng(0).standard_normal
+    weight, dtype = _quantize(normal((args.n, args.k), np.float32), args), args.dtype or "float16"
     if weight.device == "cpu" and args.tile:
         raise ValueError(f"--tile {args.tile}: tiles belong to the GPU, and none is usable here")
     what = "the CPU backend" if weight.device == "cpu" else "copies to and from the GPU included"

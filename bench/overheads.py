@@ -1,0 +1,88 @@
+"""Measure what is not kernel time: an eager call's host time, packed size and quantizing."""
+
+import argparse
+import importlib
+import statistics
+import time
+from collections.abc import Iterator
+from functools import partial
+
+import torch
+
+import mixgemm as mg
+from bench import session, tables
+from bench.layers import FLOAT_FORMATS, FORMATS, LAYERS
+from bench.weights import DEVICE, DTYPE, RandomWeight
+
+CALLS = 200  # few enough that the driver's launch queue never fills and blocks the host
+ROUNDS = 25
+
+
+def host_time(framework: str) -> tables.Row:
+    """One token through Qwen's QKV layer; the baseline is torch.nn.functional.linear."""
+    n, k = LAYERS["qwen1.5b.qkv"]
+    w, x = (torch.randn(rows, k, dtype=torch.float16, device=DEVICE) for rows in (n, 1))
+    convert = importlib.import_module("cupy").asarray if framework == "cupy" else torch.clone
+    calls = {
+        "measured": partial(mg.linear, convert(x), mg.quantize(convert(w))),
+        "baseline": partial(torch.nn.functional.linear, x, w),
+    }
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(ROUNDS):
+        for name, call in calls.items():
+            torch.cuda.synchronize()
+            start = time.perf_counter()
+            for _ in range(CALLS):
+                call()
+            times[name].append(1e6 * (time.perf_counter() - start) / CALLS)
+    return {name: statistics.median(values) for name, values in times.items()} | {"unit": "us"}
+
+
+def packed_size(case: str) -> tables.Row:
+    """The baseline holds the codes and any zero points at the format's width, and the scales."""
+    format, layer, *with_zeros = case.split()
+    w = RandomWeight(LAYERS[layer], FORMATS[format])
+    scales = w.scales.t().contiguous()
+    zeros = w.codes[:, : scales.shape[1]].contiguous() if with_zeros else None
+    weight = mg.QuantizedWeight.from_codes(
+        w.codes, scales, bits=w.bits, group_size=w.group_size, zeros=zeros
+    )
+    integers = w.codes.numel() + (0 if zeros is None else zeros.numel())
+    plain = integers * w.bits // 8 + scales.nbytes
+    return {"measured": weight.nbytes, "baseline": plain, "unit": "bytes"}
+
+
+def quantizing(case: str) -> tables.Row:
+    """The first call at this size, against the second that it may take."""
+    w = torch.randn(LAYERS["llama70b.down"], dtype=DTYPE, device=DEVICE)
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    mg.quantize(w, symmetric=case == "symmetric")
+    torch.cuda.synchronize()
+    return {"measured": time.perf_counter() - start, "baseline": 1.0, "unit": "s"}
+
+
+SIZES = [
+    f"{format} {layer}{zeros}"
+    for format in FLOAT_FORMATS
+    for layer in LAYERS
+    for zeros in ("", " zeros")
+]
+FIGURES = {
+    "host_time": (host_time, ["torch", "cupy"]),
+    "packed_size": (packed_size, SIZES),
+    "quantizing": (quantizing, ["symmetric", "asymmetric"]),
+}
+
+
+def measure(figure: str, case: str) -> Iterator[tables.Row]:
+    yield FIGURES[figure][0](case)
+
+
+def plan(_: argparse.Namespace) -> session.Plan:
+    cells = [(figure, case) for figure, (_, cases) in FIGURES.items() for case in cases]
+    return session.Plan(tables.OVERHEADS, cells, measure)
+
+
+if __name__ == "__main__":
+    session.main(__doc__, plan)
