@@ -1,4 +1,4 @@
-// The lifetime of a graph that is being captured.
+// Living beside a graph that is being captured.
 #pragma once
 
 #include <memory>
@@ -21,6 +21,14 @@ inline bool attach_to_captured_graph(Stream stream, const std::shared_ptr<void>&
       cudaUserObjectNoDestructorSync));
   check(cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove));
   return true;
+}
+
+// Frees memory without spoiling a capture, whose thread may be the one that collects garbage.
+inline void release_beside_capture(void* pointer) noexcept {
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  cudaThreadExchangeStreamCaptureMode(&mode);
+  release(pointer);
+  cudaThreadExchangeStreamCaptureMode(&mode);
 }
 
 }  // namespace mixgemm::arch

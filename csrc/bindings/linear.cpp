@@ -1,6 +1,7 @@
 // The product, and the list of its compiled kernels.
 #include "device/linear.h"
 
+#include "arch/launch.h"
 #include "bindings/module.h"
 
 namespace mixgemm::bindings {
@@ -30,15 +31,19 @@ Tile tile_of(py::handle tile) {
 struct DeviceLinear {
   Linear linear;
   int device;
+  int architecture_limit = arch::architecture_limit;
 
-  // Plain integers, since each argument's conversion is paid on every eager call.
-  void launch(uintptr_t weight, uintptr_t x, uintptr_t x_scales, uintptr_t bias, uintptr_t residual,
+  // Plain integers, since each argument's conversion is paid on every eager call. Gives false,
+  // launching nothing, if the plan was made under another limit and so for other scratch.
+  bool launch(uintptr_t weight, uintptr_t x, uintptr_t x_scales, uintptr_t bias, uintptr_t residual,
               uintptr_t out, uintptr_t scratch, uintptr_t stream) const {
+    if (architecture_limit != arch::architecture_limit) return false;
     const DeviceGuard guard(device);
     linear.launch(
         {as_pointer<uint8_t>(weight), as_pointer(x), as_pointer<float>(x_scales), as_pointer(bias),
          as_pointer(residual), as_pointer(out), as_pointer<uint8_t>(scratch)},
         as_stream(stream));
+    return true;
   }
 };
 

@@ -22,7 +22,7 @@ class DeviceBuffer {
   uintptr_t pointer() const { return reinterpret_cast<uintptr_t>(memory_.get()); }
 
  private:
-  std::unique_ptr<void, decltype(&arch::release)> memory_{nullptr, arch::release};
+  std::unique_ptr<void, void (*)(void*)> memory_{nullptr, arch::release_beside_capture};
 };
 
 struct GraphWatch {

@@ -1,5 +1,6 @@
 """`linear`: the product of activations and a quantized weight."""
 
+from collections.abc import Hashable
 from typing import Any
 
 from mixgemm.arrays import Array
@@ -37,7 +38,7 @@ def linear(
     """
     # A call of the same form as an earlier one needs no checks and no choices.
     try:
-        form = (
+        form: Hashable = (
             qw._form,
             FINGERPRINTS[type(x)](x),
             None if bias is None else FINGERPRINTS[type(bias)](bias),

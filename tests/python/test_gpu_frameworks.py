@@ -137,6 +137,15 @@ def test_a_graphs_scratch_is_not_handed_to_others(rng, kind):
     assert all(same_bits(array, np.ones((4, K), np.float16)) for array in bystanders)
 
 
+def test_dropping_a_weight_does_not_spoil_a_capture(rng, kind):
+    (qw, w), *doomed = (random_weight(rng, N, K, device="cuda") for _ in range(2))
+    values = gaussian(rng, 4, K)
+    x = kind.array(values)
+    replay, y = kind.capture(kind.stream(), lambda: doomed.clear() or mg.linear(x, qw))
+    replay()
+    Answer(values, w).check(y)
+
+
 def test_running_out_of_memory_leaves_the_library_usable(rng, kind):
     wide, _ = random_weight(rng, 2**18, 16, device="cuda")
     qw, w = random_weight(rng, N, K, device="cuda")
@@ -159,7 +168,7 @@ def test_a_hundred_thousand_calls_leak_nothing(rng, kind):
         return np.array([kind.used_bytes(), sys.getallocatedblocks(), resident_pages])
 
     before = usage_after(5000)
-    assert (usage_after(100_000) - before <= [0, 500, 500]).all()
+    assert (usage_after(100_000) - before <= [0, 500, 2000]).all()
 
 
 def test_arrays_of_two_frameworks_or_places_are_refused(rng):

@@ -11,7 +11,7 @@ import pytest
 from problems import Answer, gaussian, on_device, random_codes, random_weight, same_bits
 
 import mixgemm as mg
-from mixgemm.arrays import NUMPY, to_numpy
+from mixgemm.arrays import NUMPY, native, to_numpy
 
 pytestmark = pytest.mark.gpu
 
@@ -107,6 +107,21 @@ def test_the_gil_is_released_while_launching_and_waiting(rng):
         mg.linear(x, qw, out=out, tile=unsplit)
     assert lets_other_threads_run(lambda: mg.linear(x, qw, out=out, tile=unsplit))
     assert lets_other_threads_run(lambda: to_numpy(out))
+
+
+@pytest.mark.emulated
+def test_remembered_calls_follow_the_architecture_limit(rng):
+    """Held to sm_80, a split needs scratch that on Hopper it does not."""
+    qw, w = random_weight(rng, 48, 1024, device="cuda")
+    values = gaussian(rng, 3, 1024)
+    x, original = on_device(values, "cuda"), native().architecture_limit()
+    split = next(t for t in mg.tiles(x, qw) if t.family == "decode" and t.split_k > 1)
+    try:
+        for limit in 0, 0, 80, 80, 0:
+            native().limit_architecture(limit)
+            Answer(values, w).check({t: mg.linear(x, qw, tile=t) for t in (None, split)})
+    finally:
+        native().limit_architecture(original)
 
 
 def test_running_out_of_memory_leaves_the_library_usable(rng):

@@ -9,7 +9,7 @@ from mixgemm.dispatch import tuned
 from mixgemm.integer.activations import QuantizedActivations, storage_of
 
 # Takes x, the weight's address, bias, residual, out and stream. Gives the result, or None without
-# launching if out lies so near an input that the full checks must decide.
+# launching if the plan is stale, or out lies so near an input that the full checks must decide.
 Launcher = Callable[..., Array | None]
 
 LAUNCHERS: dict[Hashable, Launcher] = {}
@@ -48,12 +48,12 @@ def make_launcher(call: Call, plan: Any) -> Launcher:
         residual: Array,
         out: Array,
         stream: object,
-        x_scales: int = 0,
         checked: bool = False,
+        x_scales: int = 0,
     ) -> Array | None:
         if stream is not None:
             with framework.on_stream(device, stream):
-                return launch(x, weight, bias, residual, out, None, x_scales, checked)
+                return launch(x, weight, bias, residual, out, None, checked, x_scales)
         x_at = pointer(x)
         bias_at = 0 if bias is None else pointer(bias)
         residual_at = 0 if residual is None else pointer(residual)
@@ -66,14 +66,15 @@ def make_launcher(call: Call, plan: Any) -> Launcher:
                 return None
         scratch = allocate_scratch and allocate_scratch()
         scratch_at = 0 if scratch is None else pointer(scratch)
-        launch_plan(
+        launched = launch_plan(
             weight, x_at, x_scales, bias_at, residual_at, out_at, scratch_at, current_stream()
         )
-        return out
+        return out if launched else None
 
-    def launch_codes(xq: QuantizedActivations, *others: Any, checked: bool = False) -> Array | None:
+    def launch_codes(xq: QuantizedActivations, *others: Any, **options: Any) -> Array | None:
         codes, scales = storage_of(xq)
-        return launch(codes, *others, x_scales=pointer(scales), checked=checked)  # type: ignore[misc]
+        options["x_scales"] = pointer(scales)
+        return launch(codes, *others, **options)
 
     return launch_codes if isinstance(call.x, QuantizedActivations) else launch
 
