@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from mixgemm.timing.frameworks import Framework
-from mixgemm.timing.timer import COLD_BYTES, Timer, count_copies
+from mixgemm.timing.timer import COLD_BYTES, Timer, Times, count_copies
 
 
 class Clock(Framework):
@@ -77,3 +77,8 @@ def test_screening_lies_between_the_modes_and_drops_the_hopeless(clock):
 def test_copies_outgrow_the_cache(nbytes):
     assert count_copies(nbytes) >= 2
     assert count_copies(nbytes) * nbytes >= 160 << 20
+
+
+def test_ranking_survives_a_disturbed_spacer():
+    assert Times(4, 9).both == 6
+    assert 0 < Times(4, -30).both < Times(5, -40).both

@@ -33,7 +33,8 @@ class Times(NamedTuple):
     @property
     def both(self) -> float:
         """One figure to rank by, since one tile must serve both modes."""
-        return math.sqrt(self.chained * self.isolated)
+        # On a GPU that others are using, taking off the spacer's time can leave nothing.
+        return math.sqrt(self.chained * max(self.isolated, self.chained / 2))
 
 
 class Graphs(NamedTuple):
