@@ -33,7 +33,7 @@ def layer(rng, device):
 
 
 @on_each_device
-@pytest.mark.parametrize("leading", [(), (1,), (2, 3), (2, 1, 3), (2, 0, 3)])
+@pytest.mark.parametrize("leading", [(), (1,), (2, 3), (2, 1, 3), (2, 0, 3), (2,) * 9])
 @pytest.mark.parametrize("placement", ["dense", "transposed"])
 def test_leading_dimensions(rng, device, layer, leading, placement):
     qw, w = layer

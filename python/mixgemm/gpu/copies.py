@@ -30,33 +30,30 @@ def stage(
 def copy_array(to: Array, source: Array) -> None:
     """Between GPU arrays of one shape, on the current stream; float types may differ."""
     target, origin = view_of(to), view_of(source)
-    native().copy_view(
-        _squeeze(target), _squeeze(origin), framework_of(to).current_stream(target.device)
-    )
+    stream = framework_of(to).current_stream(target.device)
+    native().copy_view(*_fewest_dimensions(target, origin), stream)
 
 
-def as_matrix(array: Array, dtype: str | None = None, alignment: int = 1) -> tuple[Array, View]:
-    """A GPU array and its view as evenly spaced, contiguous rows, each aligned to so many bytes.
-
-    It is the array itself if that has such rows and the type, or else a scratch copy.
-    """
+def as_matrix(array: Array, dtype: str) -> tuple[Array, View]:
+    """A GPU array with evenly spaced, contiguous rows of a type: itself, or a scratch copy."""
     view = view_of(array)
-    dtype = dtype or view.dtype
     matrix = view.as_matrix()
-    if (
-        matrix is not None
-        and (matrix.dtype, matrix.strides[1]) == (dtype, view.itemsize)
-        and matrix.pointer % alignment == matrix.strides[0] % alignment == 0
-    ):
+    if matrix is not None and (matrix.dtype, matrix.strides[1]) == (dtype, view.itemsize):
         return array, matrix
     copy = framework_of(array).scratch(view.shape, dtype, view.device)
     copy_array(copy, array)
     return copy, View.dense(view_of(copy).pointer, (view.rows, view.shape[-1]), dtype, view.device)
 
 
-def _squeeze(view: View) -> View:
-    axes = [axis for axis, size in enumerate(view.shape) if size != 1]
-    return view._replace(
-        shape=tuple(view.shape[axis] for axis in axes),
-        strides=tuple(view.strides[axis] for axis in axes),
+def _fewest_dimensions(to: View, source: View) -> tuple[View, View]:
+    """Merges the neighbouring dimensions that are one even run in both views."""
+    merged: list[tuple[int, int, int]] = []
+    for size, to_stride, stride in zip(to.shape, to.strides, source.strides, strict=True):
+        if merged and merged[-1][1:] == (size * to_stride, size * stride):
+            merged[-1] = (merged[-1][0] * size, to_stride, stride)
+        elif size != 1:
+            merged.append((size, to_stride, stride))
+    shape, to_strides, strides = zip(*merged or [(1, 0, 0)], strict=True)
+    return to._replace(shape=shape, strides=to_strides), source._replace(
+        shape=shape, strides=strides
     )

@@ -71,7 +71,7 @@ def _run_on_device(call: Call, problem: Problem, tile: Tile) -> tuple[Array, Lau
         out = call.framework.scratch(call.shape, _epilogue_type(call.dtype), call.device)
     dense = View.dense(0, call.shape, call.dtype, call.device)
 
-    plan: Any = native().Linear(
+    plan = native().Linear(
         weight=native_storage(storage_of(call.weight)[1]),
         tile=tile,
         x=x_view,
@@ -99,7 +99,7 @@ def _addressable_input(x: Array | QuantizedActivations) -> tuple[Any, View]:
     """Any two strides will do for x, which the native side rewrites if it must."""
     view = view_of(activations.storage_of(x)[0] if isinstance(x, QuantizedActivations) else x)
     matrix = view.as_matrix()
-    return as_matrix(x) if matrix is None else (x, matrix)
+    return as_matrix(x, view.dtype) if matrix is None else (x, matrix)
 
 
 def _addressable(array: Array | None) -> tuple[Array | None, View | None]:
