@@ -40,7 +40,7 @@ def test_case(program, case, request):
         stderr=subprocess.STDOUT,
         text=True,
         errors="replace",
-        timeout=120,
+        timeout=60,  # A wrong count on an mbarrier hangs a GPU.
     )
     if run.returncode == 0 and (skipped := re.search(r": Skipped\n(.*)", run.stdout)):
         pytest.skip(skipped[1])
