@@ -1,5 +1,7 @@
 """`QuantLinear`: a module that owns a packed weight."""
 
+# mypy: allow-untyped-calls
+
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +10,7 @@ from torch import Tensor, nn
 
 from mixgemm.arrays import device_name, resolve_device
 from mixgemm.arrays.torch_arrays import TORCH
+from mixgemm.call import BLOCK_SIZES
 from mixgemm.layout import parse_layout
 from mixgemm.quantization import quantize
 from mixgemm.torch import op
@@ -201,7 +204,5 @@ def check_bias(bias: Tensor, n: int) -> None:
 
 
 def check_quantize_input(quantize_input: str | None) -> None:
-    if quantize_input not in (None, "int8_row", "int8_block128"):
-        raise ValueError(
-            f'quantize_input={quantize_input!r}: use None, "int8_row" or "int8_block128"'
-        )
+    if quantize_input not in (choices := (None, *BLOCK_SIZES)):
+        raise ValueError(f"quantize_input={quantize_input!r}: use one of {choices}")

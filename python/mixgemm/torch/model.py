@@ -10,7 +10,13 @@ from torch import nn
 from tqdm import tqdm
 
 from mixgemm.codes import check_format
-from mixgemm.torch.linear import QuantLinear, check_quantize_input, is_conv1d, torch_device
+from mixgemm.torch.linear import (
+    QuantLinear,
+    check_quantize_input,
+    float_weight,
+    is_conv1d,
+    torch_device,
+)
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -49,7 +55,7 @@ def quantize_model(
         "device": device,
     }
     skipped = _skipped_modules(model, [skip] if isinstance(skip, str) else list(skip))
-    total = sum(m.weight.numel() for m in model.modules() if _is_float(m) and m not in skipped)
+    total = sum(_size(m) for m in model.modules() if _is_float(m) and m not in skipped)
     # A layer that two parents share is quantized once, yet each float layer is freed on the way.
     replacements: WeakKeyDictionary[nn.Module, QuantLinear] = WeakKeyDictionary()
     transformers_model = _is_from_transformers(model)
@@ -67,7 +73,7 @@ def quantize_model(
                 continue
             if child not in replacements:
                 replacements[child] = _quantized(child, prefix + name, options)
-                progress.update(child.weight.numel())
+                progress.update(_size(child))
             parent._modules[name] = replacements[child]
 
     with tqdm(desc="Quantizing", total=total, unit="", unit_scale=True, delay=1) as progress:
@@ -82,6 +88,10 @@ def quantize_model(
 def _is_float(module: Any) -> bool:
     """Subclasses compute something else, or have owners that read their weights directly."""
     return type(module) is nn.Linear or is_conv1d(module)
+
+
+def _size(layer: nn.Module) -> int:
+    return float_weight(layer).numel()
 
 
 def _is_from_transformers(model: nn.Module) -> bool:

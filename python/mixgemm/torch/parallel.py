@@ -1,5 +1,7 @@
 """Layers whose weight is divided among the processes of a `torch.distributed` group."""
 
+# mypy: allow-untyped-calls
+
 from typing import Any
 
 import torch

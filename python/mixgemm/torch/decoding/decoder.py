@@ -164,7 +164,7 @@ def fastest_operations(model: Any) -> Operations:
 
 
 def _has_triton() -> bool:
-    """Dependent launch came with Triton 3.5."""
+    """Older releases lack dependent launch."""
     try:
         return importlib.util.find_spec("triton.language.extra.cuda.gdc") is not None
     except ImportError:

@@ -1,5 +1,7 @@
 """Streaming a model's continuation of a prompt, and timing it."""
 
+# mypy: allow-untyped-calls
+
 import time
 from typing import Any
 

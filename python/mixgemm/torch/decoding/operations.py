@@ -50,11 +50,13 @@ class Operations:
 
 def _rotate_and_store(qkv: Tensor, cache: Cache, positions: Tensor) -> Tensor:
     _, key_heads, _, head_size = cache.keys.shape
-    heads = qkv.unflatten(-1, (-1, head_size)).transpose(1, 2)
+    heads: Tensor = qkv.unflatten(-1, (-1, head_size)).transpose(1, 2)
     queries_and_keys, values = heads[:, :-key_heads], heads[:, -key_heads:]
     first, second = queries_and_keys.chunk(2, -1)
     partners = torch.cat([-second, first], -1)
-    rotated = queries_and_keys * cache.cosines[positions] + partners * cache.sines[positions]
+    rotated: Tensor = (
+        queries_and_keys * cache.cosines[positions] + partners * cache.sines[positions]
+    )
     rotated = rotated.to(qkv.dtype)
     cache.keys.index_copy_(2, positions, rotated[:, -key_heads:])
     cache.values.index_copy_(2, positions, values)
