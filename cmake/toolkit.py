@@ -27,7 +27,7 @@ def users_nvcc() -> str | None:
     if named := os.environ.get("CUDACXX"):
         return shutil.which(named) or named
     homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH")]
-    places = [f"{home}/bin/nvcc" for home in homes if home] + ["nvcc"]
+    places = [f"{home}/bin/nvcc" for home in homes if home] + ["nvcc", "/usr/local/cuda/bin/nvcc"]
     found = filter(None, map(shutil.which, places))
     return next(filter(is_recent_enough, found), None)
 
