@@ -51,12 +51,12 @@ def resources():
 
 def test_nothing_spills():
     spilling = [
-        (name, architecture)
+        f"{architecture} {name}"
         for name, builds in resources().items()
         for architecture, usage in builds.items()
         if usage["STACK"] or usage["LOCAL"]
     ]
-    assert spilling == []
+    assert not spilling, "\n".join(spilling)
 
 
 def test_each_family_has_its_architectures():
