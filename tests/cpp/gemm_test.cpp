@@ -29,6 +29,7 @@ const Form kForms[] = {
     {16, {kFloat32}},
     {16, {kFloat16, kUint8, kFloat32}},
     {32, {kFloat16, kUint8, kFloat16}},
+    {32, {kFloat16, kNone, kFloat16}},
     {32, {kNone, kUint8}},
     {48, {kBfloat16, kUint8}},
     {64, {kFloat16}},

@@ -239,28 +239,20 @@ struct Pairs {
     const uint32_t a = in.a[0], b = in.b[0];
     const Float2 x = arch::unpack_pair<T>(a), y = arch::unpack_pair<T>(b);
     return {arch::multiply_add_pairs<T>(a, b, in.c[0]), arch::multiply_pairs<T>(a, b),
-            arch::subtract_pairs<T>(a, b),
+            arch::max_magnitude_pairs<T>(a, b) & 0x7fff7fff,
             arch::pack_pair<T>(arch::add(x[0], y[0]), arch::add(x[1], y[1]))};
   }
 };
 
-// `mask` and `flip` confine the exponents to where float64 is exact. The last lane's sum is a tie
-// once rounded to float32, though not in truth.
 template <class T>
-void check_pairs(uint32_t mask, uint32_t flip, std::array<double, 3> near_tie) {
+void check_pairs(const std::vector<Operands>& lanes) {
   constexpr Scalar kType = kScalarOf<T>;
-  auto lanes = random_operands(4096);
-  for (Operands& lane : lanes) {
-    const std::array words{&lane.a[0], &lane.b[0], &lane.c[0]};
-    for (int i = 0; i < 3; ++i)
-      *words[i] = &lane == &lanes.back() ? encode(near_tie[i], kType) : (*words[i] & mask) ^ flip;
-  }
   const auto results = run<Pairs<T>>(lanes);
   for (size_t i = 0; i < lanes.size(); ++i) {
     for (int shift : {0, 16}) {
       const auto value = [&](const Word4& words) { return decode(words[0] >> shift, kType); };
       const double a = value(lanes[i].a), b = value(lanes[i].b), c = value(lanes[i].c);
-      const double exact[] = {a * b + c, a * b, a - b, a + b};
+      const double exact[] = {a * b + c, a * b, std::max(std::abs(a), std::abs(b)), a + b};
       for (int j = 0; j < 4; ++j) {
         ASSERT_EQ(results[i][j] >> shift & 0xffff, encode(exact[j], kType))
             << "operation " << j << " of " << a << ", " << b << ", " << c;
@@ -269,9 +261,35 @@ void check_pairs(uint32_t mask, uint32_t flip, std::array<double, 3> near_tie) {
   }
 }
 
-TEST(Instruction, Float16Pairs) { check_pairs<Half>(0xbfffbfff, 0, {3, 683, 0x1p-24}); }
+// Random pairs, whose exponents `mask` and `flip` confine to where float64 is exact, and then a sum
+// that is a tie once rounded to float32, though not in truth.
+std::vector<Operands> random_pairs(Scalar type, uint32_t mask, uint32_t flip, int a, int b) {
+  auto lanes = random_operands(4096);
+  for (Operands& lane : lanes) {
+    for (uint32_t* word : {&lane.a[0], &lane.b[0], &lane.c[0]}) *word = (*word & mask) ^ flip;
+  }
+  lanes.back() = {{encode(a, type)}, {encode(b, type)}, {encode(0x1p-24, type)}};
+  return lanes;
+}
+
+TEST(Instruction, Float16Pairs) {
+  check_pairs<Half>(random_pairs(Scalar::kFloat16, 0xbfffbfff, 0, 3, 683));
+}
+
 TEST(Instruction, Bfloat16Pairs) {
-  check_pairs<Bfloat16>(0x87ff87ff, 0x38003800, {9, 29, 0x1p-24});
+  check_pairs<Bfloat16>(random_pairs(Scalar::kBfloat16, 0x87ff87ff, 0x38003800, 9, 29));
+}
+
+// Unpacking reads a bare byte as a bfloat16, which below 128 is subnormal.
+TEST(Instruction, Bfloat16PairsKeepSubnormals) {
+  const auto twice = [](double value) { return encode(value, Scalar::kBfloat16) * 0x10001; };
+  std::vector<Operands> lanes;
+  for (uint32_t byte = 0; byte < 256; ++byte) {
+    for (int zero : {0, 8, 128, 255})
+      lanes.push_back({{byte | (255 - byte) << 16}, {twice(0x1p127)}, {twice(-zero * 0x1p-6)}});
+    lanes.push_back({{byte * 0x10001}, {twice(0.75)}, {0x80030001}});
+  }
+  check_pairs<Bfloat16>(lanes);
 }
 
 }  // namespace

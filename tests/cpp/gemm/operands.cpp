@@ -70,7 +70,8 @@ TestWeight::Group TestWeight::add_group(int pair, int half, int group, double sc
   };
   Group made;
   made.scale = put(0, format.scales, scale, 1);
-  made.zero = put(format.zeros_at(), format.zeros, uniform(0, levels, random), levels / 2);
+  made.zero = put(format.zeros_at(), format.zeros, uniform(0, levels, random),
+                  format.default_zero(packed.bits));
   // An offset moves the range of the weights, which still holds zero, as a real one does.
   const double offset = (made.zero - uniform(0, levels, random)) * made.scale;
   made.offset = put(format.offsets_at(), format.offsets, offset, 0);

@@ -25,8 +25,9 @@ float fast_reciprocal(float value);
 inline float fast_exp(float value) { return __builtin_expf(value); }
 
 // What rounding took from a + b, exactly (Knuth's two-sum). The GPU has no such wrapper.
-inline float error_of_sum(float a, float b) {
-  const float sum = a + b, b_taken = sum - a;
+template <class T>
+T error_of_sum(T a, T b) {
+  const T sum = a + b, b_taken = sum - a;
   return (a - (sum - b_taken)) + (b - b_taken);
 }
 

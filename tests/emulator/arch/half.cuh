@@ -17,7 +17,4 @@ uint32_t multiply_add_pairs(uint32_t a, uint32_t b, uint32_t c);
 template <class T>
 uint32_t multiply_pairs(uint32_t a, uint32_t b);
 
-template <class T>
-uint32_t subtract_pairs(uint32_t a, uint32_t b);
-
 }  // namespace mixgemm::arch
