@@ -50,7 +50,7 @@ def _best_of_family(layer: Layer, x: torch.Tensor, family: str) -> Entry | None:
 
 
 @contextmanager
-def _held_to_sm80() -> Iterator[None]:
+def held_to_sm80() -> Iterator[None]:
     """`linear` must not reuse a launch that it planned on the other side of the limit."""
     native().limit_architecture(80)
     LAUNCHERS.clear()
@@ -64,8 +64,8 @@ def _held_to_sm80() -> Iterator[None]:
 def _on_sm80(layer: Layer, x: torch.Tensor) -> Entry:
     problem, gpu = problem_of(x, layer.ours().copies[0])
     tile = choose_tile(problem, gpu._replace(arch=80))
-    with _held_to_sm80():
-        return automatic(layer, x, tile=tile)._replace(context=_held_to_sm80)
+    with held_to_sm80():
+        return automatic(layer, x, tile=tile)._replace(context=held_to_sm80)
 
 
 VARIANTS = {

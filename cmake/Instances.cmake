@@ -1,12 +1,15 @@
-# Turns the rows of the kernel list into tiny translation units, which compile in parallel.
+# Turns the rows of the kernel list into tiny translation units, which compile in parallel. A row is
+# one unit, since the standard headers cost nvcc as much as half a dozen kernels.
 
 set(MIXGEMM_FAMILIES decode dp4a mma wgmma)
 set(MIXGEMM_KERNEL_LIST "${PROJECT_SOURCE_DIR}/python/mixgemm/dispatch/kernels.csv")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${MIXGEMM_KERNEL_LIST}")
 
-# Writes the unit for the caller's row, `type` and `bits`, with the scale modes whose kernels match
-# PATTERN, and appends it to the caller's `units`.
+# Writes the unit for the caller's row, with those of its kernels that match PATTERN, and
+# appends it to the caller's `units`.
 function(mixgemm_add_unit pattern)
+  set(types_float fp16 bf16)
+  set(types_int8 int8)
   set(cxx_fp16 Half)
   set(cxx_bf16 Bfloat16)
   set(cxx_int8 int8_t)
@@ -15,31 +18,32 @@ function(mixgemm_add_unit pattern)
   set(cxx_group_zero ScaleMode::kGroupZero)
   set(cxx_affine ScaleMode::kAffine)
 
-  set(name "${family}_${m}x${n}x${k}_${warp_m}x${warp_n}x${warp_k}_s${stages}_${type}_w${bits}")
-  set(file "${PROJECT_BINARY_DIR}/instances/${name}")
-  if(type STREQUAL int8 AND bits EQUAL 8)
-    list(REMOVE_ITEM modes group_zero)  # A code minus its zero point would not fit an int8.
-  endif()
-  set(chosen)
-  foreach(mode IN LISTS modes)
-    if("${name}_${mode}" MATCHES "${pattern}")
-      list(APPEND chosen ${cxx_${mode}})
-      string(APPEND file ".${mode}")
-    endif()
+  set(name "${family}_${m}x${n}x${k}_${warp_m}x${warp_n}x${warp_k}_s${stages}")
+  set(configs)
+  foreach(type IN LISTS types_${input})
+    foreach(width IN LISTS bits)
+      foreach(mode IN LISTS modes)
+        set(variant "${type}_w${width}_${mode}")
+        # An int8 code minus its zero point would not fit an int8.
+        if("${name}_${variant}" MATCHES "${pattern}" AND NOT variant STREQUAL int8_w8_group_zero)
+          list(APPEND configs "Config<${cxx_${type}}, ${width}, ${cxx_${mode}}>")
+        endif()
+      endforeach()
+    endforeach()
   endforeach()
-  if(chosen)
-    set(input ${cxx_${type}})
-    list(JOIN chosen ", " modes)
-    configure_file("${PROJECT_SOURCE_DIR}/csrc/device/instances/instance.cu.in" "${file}.cu" @ONLY)
-    set(units ${units} "${file}.cu" PARENT_SCOPE)
+  if(configs)
+    list(JOIN configs ",\n    " configs)
+    string(MD5 selection "${configs}")
+    string(SUBSTRING ${selection} 0 6 selection)
+    set(file "${PROJECT_BINARY_DIR}/instances/${name}_${input}_${selection}.cu")
+    configure_file("${PROJECT_SOURCE_DIR}/csrc/device/instances/instance.cu.in" "${file}" @ONLY)
+    set(units ${units} "${file}" PARENT_SCOPE)
   endif()
 endfunction()
 
 # Sets RESULT to the units that hold the kernels of the families after PATTERN, as far as they match
 # it. A kernel's name is like decode_8x16x128_8x16x128_s1_bf16_w4_group.
 function(mixgemm_instances result pattern)
-  set(types_float fp16 bf16)
-  set(types_int8 int8)
   set(units)
   file(STRINGS "${MIXGEMM_KERNEL_LIST}" rows REGEX "^[^#]")
   list(POP_FRONT rows header)
@@ -50,11 +54,7 @@ function(mixgemm_instances result pattern)
       string(REPLACE " " ";" ${column} "${cell}")
     endforeach()
     if(family IN_LIST ARGN)
-      foreach(type IN LISTS types_${input})
-        foreach(bits IN LISTS bits)
-          mixgemm_add_unit("${pattern}")
-        endforeach()
-      endforeach()
+      mixgemm_add_unit("${pattern}")
     endif()
   endforeach()
   set(${result} ${units} PARENT_SCOPE)

@@ -26,17 +26,36 @@ __device__ inline void expect_stores(uint64_t* barrier, int bytes) {
   publish_barriers();
 }
 
+// The address of the same place in the shared memory of block `rank` of the cluster.
+__device__ inline uint32_t in_block(const void* pointer, int rank) {
+  uint32_t address;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;"
+      : "=r"(address)
+      : "r"(shared_address(pointer)), "r"(rank));
+  return address;
+}
+
 // Stores at the same place in the shared memory of block `rank`, and tells that block's barrier.
-__device__ inline void store_to_block(Float4* to, uint64_t* barrier, int rank,
-                                      const Float4& value) {
-  asm volatile(
-      "{.reg .b32 to, barrier;"
-      " mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 barrier, %1, %2;"
-      " st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
-      " [to], {%3, %4, %5, %6}, [barrier];}" ::"r"(shared_address(to)),
-      "r"(shared_address(barrier)), "r"(rank), "f"(value[0]), "f"(value[1]), "f"(value[2]),
-      "f"(value[3])
-      : "memory");
+template <int Pairs>
+__device__ inline void store_to_block(Float2* to, uint64_t* barrier, int rank,
+                                      const Vector<Float2, Pairs>& values) {
+  const uint32_t address = in_block(to, rank), counter = in_block(barrier, rank);
+  if constexpr (Pairs == 1) {
+    asm volatile(
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [%0], {%2, %3}, [%1];" ::
+            "r"(address),
+        "r"(counter), "f"(values[0][0]), "f"(values[0][1])
+        : "memory");
+  } else {
+#pragma unroll
+    for (int i = 0; i < Pairs; i += 2)
+      asm volatile(
+          "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
+          " [%0], {%2, %3, %4, %5}, [%1];" ::"r"(address + 8 * i),
+          "r"(counter), "f"(values[i][0]), "f"(values[i][1]), "f"(values[i + 1][0]),
+          "f"(values[i + 1][1])
+          : "memory");
+  }
 }
 
 __device__ inline void wait_for_stores(uint64_t* barrier) { wait_for_phase(barrier, 0); }

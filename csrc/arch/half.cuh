@@ -1,4 +1,5 @@
-// Pairs of Half or Bfloat16 in one register, the first in its low bits. All round to nearest.
+// Pairs of Half or Bfloat16 in one register, the first in its low bits. All round to nearest,
+// and keep subnormals.
 #pragma once
 
 #include "core/types.h"
@@ -41,11 +42,6 @@ __device__ inline uint32_t multiply_add_pairs(uint32_t a, uint32_t b, uint32_t c
 template <class T>
 __device__ inline uint32_t multiply_pairs(uint32_t a, uint32_t b) {
   return multiply_add_pairs<T>(a, b, 0x80008000);
-}
-
-template <class T>
-__device__ inline uint32_t subtract_pairs(uint32_t a, uint32_t b) {
-  return multiply_add_pairs<T>(b, kScalarOf<T> == Scalar::kFloat16 ? 0xbc00bc00 : 0xbf80bf80, a);
 }
 
 }  // namespace mixgemm::arch

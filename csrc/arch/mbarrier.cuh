@@ -16,17 +16,12 @@ __device__ inline void publish_barriers() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
-__device__ inline void arrive(uint64_t* barrier) {
-  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(barrier))
-               : "memory");
-}
-
-// At the same barrier of block `rank` of the cluster.
-__device__ inline void arrive_in_block(uint64_t* barrier, int rank) {
+// The condition is a predicate, because ptxas serializes wgmmas with a divergent branch between.
+__device__ inline void arrive_if(bool condition, uint64_t* barrier) {
   asm volatile(
-      "{.reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;"
-      " mbarrier.arrive.shared::cluster.b64 _, [remote];}" ::"r"(shared_address(barrier)),
-      "r"(rank)
+      "{.reg .pred p; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0];}" ::"r"(
+          shared_address(barrier)),
+      "r"(condition ? 1 : 0)
       : "memory");
 }
 

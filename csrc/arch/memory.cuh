@@ -26,7 +26,8 @@ __device__ inline void prefetch_to_l2([[maybe_unused]] const void* from,
 #endif
 }
 
-// Starts a copy of 16 bytes from global to shared memory; unless `valid`, of zeros, reading nothing.
+// Starts a copy of 16 bytes from global to shared memory; unless `valid`, of zeros, reading
+// nothing.
 __device__ inline void copy_async(void* to, const void* from, bool valid = true) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
                "r"(valid ? 16 : 0)

@@ -6,7 +6,8 @@
 
 namespace mixgemm::arch {
 
-// True in one lane of a whole warp. Under it the compiler knows that a copy needs no loop over lanes.
+// True in one lane of a whole warp. Under it the compiler knows that a copy needs no loop over
+// lanes.
 __device__ inline bool elect_one() {
   uint32_t elected;
   asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p;}" : "=r"(elected));
@@ -31,16 +32,6 @@ __device__ inline void load_box(void* to, const TensorMap& map, int x, int y, in
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(shared_address(to)),
       "l"(&map), "r"(x), "r"(y), "r"(z), "r"(shared_address(barrier))
-      : "memory");
-}
-
-// Into the same place, and the same barrier, of both blocks of a cluster of two.
-__device__ inline void multicast_box(void* to, const TensorMap& map, int x, int y,
-                                     uint64_t* barrier) {
-  asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(shared_address(to)),
-      "l"(&map), "r"(x), "r"(y), "r"(shared_address(barrier)), "h"(uint16_t{0b11})
       : "memory");
 }
 

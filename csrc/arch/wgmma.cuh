@@ -70,8 +70,8 @@ __device__ inline void sync_threads(int barrier, int threads) {
 #define MIXGEMM_SUMS_64 MIXGEMM_SUMS_48 ", %24, %25, %26, %27, %28, %29, %30, %31"
 #define MIXGEMM_SUMS_80 MIXGEMM_SUMS_64 ", %32, %33, %34, %35, %36, %37, %38, %39"
 #define MIXGEMM_SUMS_96 MIXGEMM_SUMS_80 ", %40, %41, %42, %43, %44, %45, %46, %47"
-#define MIXGEMM_SUMS_128 MIXGEMM_SUMS_96 ", %48, %49, %50, %51, %52, %53, %54, %55" \
-  ", %56, %57, %58, %59, %60, %61, %62, %63"
+#define MIXGEMM_SUMS_112 MIXGEMM_SUMS_96 ", %48, %49, %50, %51, %52, %53, %54, %55"
+#define MIXGEMM_SUMS_128 MIXGEMM_SUMS_112 ", %56, %57, %58, %59, %60, %61, %62, %63"
 #define MIXGEMM_SUMS_160 MIXGEMM_SUMS_128 ", %64, %65, %66, %67, %68, %69, %70, %71" \
   ", %72, %73, %74, %75, %76, %77, %78, %79"
 #define MIXGEMM_SUMS_192 MIXGEMM_SUMS_160 ", %80, %81, %82, %83, %84, %85, %86, %87" \
@@ -87,7 +87,8 @@ __device__ inline void sync_threads(int barrier, int threads) {
 #define MIXGEMM_TILES_64(C) MIXGEMM_TILES_48(C), MIXGEMM_TWO(C, 6)
 #define MIXGEMM_TILES_80(C) MIXGEMM_TILES_64(C), MIXGEMM_TWO(C, 8)
 #define MIXGEMM_TILES_96(C) MIXGEMM_TILES_80(C), MIXGEMM_TWO(C, 10)
-#define MIXGEMM_TILES_128(C) MIXGEMM_TILES_96(C), MIXGEMM_TWO(C, 12), MIXGEMM_TWO(C, 14)
+#define MIXGEMM_TILES_112(C) MIXGEMM_TILES_96(C), MIXGEMM_TWO(C, 12)
+#define MIXGEMM_TILES_128(C) MIXGEMM_TILES_112(C), MIXGEMM_TWO(C, 14)
 #define MIXGEMM_TILES_160(C) MIXGEMM_TILES_128(C), MIXGEMM_TWO(C, 16), MIXGEMM_TWO(C, 18)
 #define MIXGEMM_TILES_192(C) MIXGEMM_TILES_160(C), MIXGEMM_TWO(C, 20), MIXGEMM_TWO(C, 22)
 #define MIXGEMM_TILES_256(C) MIXGEMM_TILES_192(C), MIXGEMM_TWO(C, 24), \
@@ -114,12 +115,12 @@ __device__ inline void sync_threads(int barrier, int threads) {
       MIXGEMM_ISSUE(N, "k32.s32.s8.s8", "+r", OPERANDS, ADD, "");                            \
   }
 
-MIXGEMM_WGMMA(16, "{%8, %9, %10, %11}, %12", "%13")
 MIXGEMM_WGMMA(32, "{%16, %17, %18, %19}, %20", "%21")
 MIXGEMM_WGMMA(48, "{%24, %25, %26, %27}, %28", "%29")
 MIXGEMM_WGMMA(64, "{%32, %33, %34, %35}, %36", "%37")
 MIXGEMM_WGMMA(80, "{%40, %41, %42, %43}, %44", "%45")
 MIXGEMM_WGMMA(96, "{%48, %49, %50, %51}, %52", "%53")
+MIXGEMM_WGMMA(112, "{%56, %57, %58, %59}, %60", "%61")
 MIXGEMM_WGMMA(128, "{%64, %65, %66, %67}, %68", "%69")
 MIXGEMM_WGMMA(160, "{%80, %81, %82, %83}, %84", "%85")
 MIXGEMM_WGMMA(192, "{%96, %97, %98, %99}, %100", "%101")

@@ -84,8 +84,8 @@ enum class ScaleMode : uint8_t {
 };
 
 // The power of two that a grouped channel keeps in `channel_scales`. Divided by it, weights up to
-// `largest` (the most that |scale| * (2^bits + |zero|) + |offset| reaches in the channel) sit at the
-// top of float16's range, far from its subnormals.
+// `largest` (the most that |scale| * (2^bits + |zero|) + |offset| reaches in the channel) sit at
+// the top of float16's range, far from its subnormals.
 constexpr float channel_factor(float largest) {
   float factor = 0x1p-120f;
   while (factor * 0x1p15f < largest && factor < 0x1p113f) factor *= 2;

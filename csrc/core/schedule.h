@@ -57,29 +57,48 @@ struct BlockPosition {
   int first_token, first_strip, rank;
 };
 
-// The argument of every GEMM kernel.
+// How a block adds up its sums in shared memory; see threadblock/block_sums.cuh. Sizes and places
+// count pairs of floats.
+struct SumsLayout {
+  Divisor columns;   // threads side by side along a token's row
+  int rows_at_once;  // and one below the other
+  int owners;        // blocks that share out the tokens
+  int token_step;    // from one of a thread's tokens to its next
+  int pitch;         // of a row
+  int slice_pairs;
+  int final_parts, final_stride;  // the last addition's terms: ranks in a cluster, else slices
+  int inbox_at, barrier_at;
+
+  constexpr int bytes() const { return (barrier_at + 2) * sizeof(Float2); }
+};
+
+// The argument of every GEMM kernel. What a block needs to request its weights comes first, since
+// each line of the constant cache is a miss of its own.
 struct Schedule {
-  Problem problem;
-  const float* output_scales;  // the channel scales if the epilogue applies them, else null
-  Float4* workspace;           // for a split-K without clusters, else null
+  Divisor warps_n;
+  int slices;  // warps that divide K within a block
+  int block_strips;
+  int strips;
+  EvenSplit chunks;  // among the blocks of a split
+  const uint8_t* codes;
+  const uint8_t* records;
   uint64_t strip_code_bytes;
   uint64_t strip_record_bytes;
-  int record_bytes;
-  int pairs;
-  int strips;
-  bool plain_output;  // 16 bits wide, with no activation, gate or residual
-  int block_tokens;
-  int block_strips;
-  int slices;  // warps that divide K within a block
-  Divisor warps_n;
-  Divisor split;  // blocks that divide K
   Divisor group_steps;
-  Divisor writer_columns;  // threads side by side in the epilogue
-  int inbox_rows;          // token pairs whose sums one block adds up
+  int record_bytes;
+  Problem problem;
+  const float* output_scales;  // the channel scales if the epilogue applies them, else null
+  Float2* workspace;           // for a split-K without clusters, else null
+  float sum_unit;              // what a sum of one is worth, before those scales
+  int pairs;
+  int block_tokens;
+  Divisor split;  // blocks that divide K
+  int clustered;
+  int aligned_output;  // 16 bits wide, and no thread's channels are ragged or misaligned
+  int plain_output;    // the same, with no activation, gate, residual or workspace
+  SumsLayout sums;
   TileOrder order;
-  EvenSplit chunks;  // among the blocks of a split
 
-  constexpr bool clustered() const { return split.value() > 1 && !workspace; }
   constexpr int group_of_step(int step) const { return group_steps.quotient(step); }
 
   constexpr BlockPosition block(int index) const {

@@ -16,8 +16,7 @@ struct Launcher {
   }
 
   static int shared_bytes(const Tile& tile, const Problem& problem) {
-    Float4 any;
-    return shared_bytes_of(params_of(tile, problem, &any));
+    return shared_bytes_of(params_of(tile, problem, nullptr));
   }
 
   static void launch(const Tile& tile, const Problem& problem, void* workspace,
@@ -37,12 +36,14 @@ struct Launcher {
     return {make_schedule(tile, problem,
                           {.writer_width = kMmaWriterWidth,
                            .scales_output = kNeedsChannelFactor<typename Config::Input>,
+                           .sum_unit = kUnpackedUnit<typename Config::Input>,
+                           .clusters = false,
                            .workspace = workspace}),
             StageLayout(problem, tile.threadblock)};
   }
 
   static int shared_bytes_of(const MmaParams& params) {
-    return greater(Config::kStages * params.layout.bytes, inbox_bytes(params.schedule));
+    return greater(Config::kStages * params.layout.bytes, params.schedule.sums.bytes());
   }
 };
 

@@ -1,66 +1,93 @@
-#include "device/schedule.h"
-
 #include <limits>
 #include <stdexcept>
 
 #include "arch/launch.h"
+#include "device/schedule.h"
 #include "kernel/sum_splits.cuh"
 
 namespace mixgemm {
 
-int knobs[8] = {8, 0, 0, 1, 8, 0};
+namespace {
+
+SumsLayout lay_out_sums(const Tile& tile, int m, int writer_width, bool clustered) {
+  const auto [block_m, block_n, block_k] = tile.threadblock;
+  const int slices = block_k / tile.warp.k, owners = clustered ? tile.split_k : 1;
+  const int warps = block_m / tile.warp.m * (block_n / tile.warp.n) * slices *
+                    (tile.family == Family::kWgmma ? 4 : 1);
+  const int columns = block_n / 2 / writer_width, rows_at_once = 32 * warps / columns;
+  // Two pairs of padding keep the four tokens that a quad writes in different banks.
+  const int pitch = block_n / 2 + 2, rows = writer_width == 1 ? lesser(m, block_m) : block_m;
+  const int inbox_at = slices * rows * pitch, rank_pairs = ceil_div(rows, owners) * pitch;
+  return {.columns = columns,
+          .rows_at_once = rows_at_once,
+          .owners = owners,
+          .token_step = rows_at_once * owners,
+          .pitch = pitch,
+          .slice_pairs = rows * pitch,
+          .final_parts = clustered ? owners : slices,
+          .final_stride = clustered ? rank_pairs : rows * pitch,
+          .inbox_at = inbox_at,
+          .barrier_at = inbox_at + (clustered ? owners * rank_pairs : 0)};
+}
+
+}  // namespace
+
+bool is_output_aligned(const Problem& problem, int elements) {
+  const Epilogue& epilogue = problem.epilogue;
+  return size_of(epilogue.out_type) == 2 && problem.weight.n % (2 * elements) == 0 &&
+         reinterpret_cast<uintptr_t>(epilogue.out) % (2 * elements) == 0 &&
+         epilogue.out_stride % elements == 0;
+}
 
 Schedule make_schedule(const Tile& tile, const Problem& problem, const ScheduleOptions& options) {
   const PackedWeight& weight = problem.weight;
   const Epilogue& epilogue = problem.epilogue;
   const Shape& block = tile.threadblock;
-  const int block_strips = block.n / kStripChannels, slices = block.k / tile.warp.k;
+  const int block_strips = block.n / kStripChannels;
   const int token_tiles = ceil_div(int64_t{problem.m}, block.m);
   const int channel_tiles = ceil_div(weight.strips(), block_strips);
   if (int64_t{token_tiles} * channel_tiles * tile.split_k > std::numeric_limits<int>::max())
     throw std::invalid_argument("tile: this product needs over 2^31 blocks; take a larger tile");
 
-  Float4* workspace = tile.split_k > 1 ? static_cast<Float4*>(options.workspace) : nullptr;
-  const int rows = ceil_div(lesser(problem.m, block.m), 2);
+  const bool clustered = tile.split_k > 1 && options.clusters;
+  const bool through_workspace = tile.split_k > 1 && !clustered;
+  const bool aligned = is_output_aligned(problem, options.writer_width);
   return {
+      .warps_n = block.n / tile.warp.n,
+      .slices = block.k / tile.warp.k,
+      .block_strips = block_strips,
+      .strips = weight.strips(),
+      .chunks = {weight.chunks(), tile.split_k},
+      .codes = weight.codes,
+      .records = weight.records,
+      .strip_code_bytes = static_cast<uint64_t>(weight.strip_code_bytes()),
+      .strip_record_bytes = static_cast<uint64_t>(weight.strip_record_bytes()),
+      .group_steps = (weight.group_size ? weight.group_size : weight.k) / kStepDepth,
+      .record_bytes = weight.group_size ? weight.format.bytes() : 0,
       .problem = problem,
       .output_scales =
           options.scales_output || !weight.group_size ? weight.channel_scales : nullptr,
-      .workspace = workspace,
-      .strip_code_bytes = static_cast<uint64_t>(weight.strip_code_bytes()),
-      .strip_record_bytes = static_cast<uint64_t>(weight.strip_record_bytes()),
-      .record_bytes = weight.group_size ? weight.format.bytes() : 0,
+      .workspace = through_workspace ? static_cast<Float2*>(options.workspace) : nullptr,
+      .sum_unit = options.sum_unit,
       .pairs = weight.pairs(),
-      .strips = weight.strips(),
-      .plain_output = size_of(epilogue.out_type) == 2 && !epilogue.residual && !epilogue.gated &&
-                      epilogue.activation == Activation::kNone,
       .block_tokens = block.m,
-      .block_strips = block_strips,
-      .slices = slices,
-      .warps_n = block.n / tile.warp.n,
       .split = tile.split_k,
-      .group_steps = (weight.group_size ? weight.group_size : weight.k) / kStepDepth,
-      .writer_columns = block_strips * kStripPairs / options.writer_width,
-      .inbox_rows = workspace ? rows : ceil_div(rows, tile.split_k),
+      .clustered = clustered,
+      .aligned_output = aligned,
+      .plain_output = aligned && !through_workspace && !epilogue.residual && !epilogue.gated &&
+                      epilogue.activation == Activation::kNone,
+      .sums = lay_out_sums(tile, problem.m, options.writer_width, clustered),
       .order = {token_tiles, channel_tiles},
-      .chunks = {weight.chunks(), tile.split_k},
   };
 }
 
-int lookahead_chunks(const Schedule& schedule, int64_t bytes) {
-  constexpr int64_t kMostChunks = 256;  // keeps one request under a megabyte
-  const int64_t streams = int64_t{schedule.strips} * schedule.split.value();
-  return lesser(bytes / chunk_bytes(schedule.problem.weight.bits) / streams, kMostChunks);
-}
-
 size_t split_workspace_bytes(const Tile& tile, const Problem& problem) {
-  return workspace_index(problem, tile.split_k, 0, 0) * sizeof(Float4);
+  return workspace_index(problem, tile.split_k, 0, 0) * sizeof(Float2);
 }
 
 void launch_sum_splits(const Schedule& schedule, arch::Stream stream) {
   if (!schedule.workspace) return;
-  const Problem& problem = schedule.problem;
-  const unsigned blocks = ceil_div(problem.m, 2) * sum_splits_blocks_per_row(problem.weight);
+  const unsigned blocks = schedule.problem.m * sum_splits_blocks_per_token(schedule);
   arch::launch<sum_splits>({.grid = {blocks}, .threads = kSumSplitsThreads, .stream = stream},
                            schedule);
 }

@@ -16,8 +16,7 @@ struct StreamingLauncher {
   }
 
   static int shared_bytes(const Tile& tile, const Problem& problem) {
-    Float4 any;
-    return shared_bytes_of(schedule_of(tile, problem, &any));
+    return shared_bytes_of(schedule_of(tile, problem, nullptr));
   }
 
   static void launch(const Tile& tile, const Problem& problem, void* workspace,
@@ -25,40 +24,46 @@ struct StreamingLauncher {
     const Schedule schedule = schedule_of(tile, problem, workspace);
     const int token_tiles = ceil_div(int64_t{problem.m}, tile.threadblock.m);
     const int channel_tiles = schedule.order.size() / token_tiles;
-    const int lookahead = lookahead_chunks(schedule, int64_t{knobs[0]} << 20);
+    const int64_t chunk_row_bytes = int64_t{schedule.strips} * chunk_bytes(Config::kBits);
+    const int lookahead = lesser(kPrefetchBytes / (chunk_row_bytes * tile.split_k), kMostLookahead);
+    const bool brief = chunk_row_bytes * problem.weight.chunks() <= kBriefBytes;
     for (int z = 0; z < token_tiles; z += kMostBlocks)
       for (int y = 0; y < channel_tiles; y += kMostBlocks)
-        kernel().launch(
-            {.grid = {static_cast<unsigned>(tile.split_k),
-                      static_cast<unsigned>(lesser(channel_tiles - y, kMostBlocks)),
-                      static_cast<unsigned>(lesser(token_tiles - z, kMostBlocks))},
-             .threads = 32 * schedule.warps_n.value() * schedule.slices,
-             .shared_bytes = shared_bytes_of(schedule),
-             .stream = stream,
-             .cluster = schedule.clustered() ? tile.split_k : 1,
-             .dependent = true},
-            DecodeParams{schedule, z * schedule.block_tokens, y * schedule.block_strips, lookahead,
-                         knobs[1] && lookahead, knobs[2]});
+        kernel().launch({.grid = {static_cast<unsigned>(tile.split_k),
+                                  static_cast<unsigned>(lesser(channel_tiles - y, kMostBlocks)),
+                                  static_cast<unsigned>(lesser(token_tiles - z, kMostBlocks))},
+                         .threads = 32 * schedule.warps_n.value() * schedule.slices,
+                         .shared_bytes = shared_bytes_of(schedule),
+                         .stream = stream,
+                         .cluster = schedule.clustered ? tile.split_k : 1,
+                         .dependent = true},
+                        DecodeParams{z * schedule.block_tokens, y * schedule.block_strips,
+                                     lookahead, brief, schedule});
     launch_sum_splits(schedule, stream);
   }
 
  private:
   static constexpr int kMostBlocks = 65535;  // along a grid's y and z
+  // About what DRAM delivers between two kernels. With more, the activations queue behind it.
+  static constexpr int64_t kPrefetchBytes = 3 << 20;
+  static constexpr int64_t kMostLookahead = 256;  // keeps one request under a megabyte
+  static constexpr int64_t kBriefBytes = 4 << 20;
 
   static const arch::Kernel& kernel() { return arch::kernel<decode_gemm<Config, Product>>(); }
 
   static Schedule schedule_of(const Tile& tile, const Problem& problem, void* workspace) {
-    const bool clusters = tile.split_k > 1 && kernel().has_hopper_code();
     return make_schedule(tile, problem,
                          {.writer_width = kDecodeWriterWidth,
                           .scales_output = ScalesOutput,
-                          .workspace = clusters ? nullptr : workspace});
+                          .sum_unit = kUnpackedUnit<typename Config::Input>,
+                          .clusters = tile.split_k > 1 && kernel().has_hopper_code(),
+                          .workspace = workspace});
   }
 
   static int shared_bytes_of(const Schedule& schedule) {
     const Problem& problem = schedule.problem;
     const bool quantizes = Config::kInteger && problem.x.type != Scalar::kInt8;
-    return inbox_bytes(schedule) +
+    return schedule.sums.bytes() +
            (quantizes ? SharedTokens::bytes(problem.m, problem.weight.k) : 0);
   }
 };

@@ -30,7 +30,7 @@ struct Launcher {
     arch::Launch launch{.threads = 128 * consumers + WgmmaRoles<Config>::kProducerThreads,
                         .shared_bytes = shared_bytes_of(params),
                         .stream = stream,
-                        .cluster = params.ring.paired ? 2 : tile.split_k,
+                        .cluster = tile.split_k,
                         .dependent = true};
     const int resident = params.persistent ? resident_blocks(launch) : params.units;
     launch.grid.x = lesser(params.units, resident);
@@ -40,9 +40,10 @@ struct Launcher {
  private:
   static int resident_blocks(const arch::Launch& launch) {
     const int sms = arch::multiprocessors();
-    const int by_registers = 512 / WgmmaRoles<Config>::kRegistersAtLaunch / ceil_div(launch.threads, 128);
+    const int by_registers =
+        512 / WgmmaRoles<Config>::kRegistersAtLaunch / ceil_div(launch.threads, 128);
     const int by_memory = (228 << 10) / (launch.shared_bytes + 1024);
-    return sms / 2 * 2 * greater(lesser(by_registers, by_memory), 1);
+    return sms * greater(lesser(by_registers, by_memory), 1);
   }
 
   static bool persists(const Tile& tile, const Schedule& schedule) {
@@ -50,36 +51,29 @@ struct Launcher {
     const Epilogue& epilogue = problem.epilogue;
     const bool scales_fit =
         Config::kInteger || (epilogue.out_type == problem.x.type && !epilogue.row_scales);
-    const bool aligned = reinterpret_cast<uintptr_t>(epilogue.out) % 16 == 0 &&
-                         epilogue.out_stride % 8 == 0 && epilogue.out_stride >= problem.weight.n &&
-                         problem.weight.n % kStripChannels == 0;
+    const bool aligned = is_output_aligned(problem, 8) && epilogue.out_stride >= problem.weight.n;
     return WgmmaRoles<Config>::kMayPersist && tile.split_k == 1 && schedule.slices == 1 &&
            schedule.plain_output && scales_fit && aligned;
   }
 
   static WgmmaParams params_of(const Tile& tile, const Problem& problem) {
-    Schedule schedule = make_schedule(tile, problem,
-                                      {.writer_width = kWgmmaWriterWidth,
-                                       .scales_output = kNeedsChannelFactor<typename Config::Input>,
-                                       .workspace = nullptr});
+    const Schedule schedule =
+        make_schedule(tile, problem,
+                      {.writer_width = kWgmmaWriterWidth,
+                       .scales_output = kNeedsChannelFactor<typename Config::Input>,
+                       .sum_unit = kUnpackedUnit<typename Config::Input>,
+                       .clusters = true,
+                       .workspace = nullptr});
     const StageLayout layout(problem, tile.threadblock);
-    const int units = schedule.order.size() * tile.split_k;
-    const int token_tiles = ceil_div(int64_t{problem.m}, tile.threadblock.m);
-    const int channel_tiles = schedule.order.size() / token_tiles;
-    const bool paired = knobs[3] && Config::kWarpTokens >= 64 && tile.split_k == 1 &&
-                        schedule.slices == 1 && channel_tiles % 2 == 0;
-    if (paired) schedule.order = {token_tiles, channel_tiles / 2};
-
     const bool persistent = persists(tile, schedule);
     const int ring_bytes = tile.stages * layout.bytes;
-    const int barriers_at = persistent
-                                ? ring_bytes + schedule.warps_n.value() * TensorStore<Config>::kBytes
-                                : greater(ring_bytes, inbox_bytes(schedule));
+    const int barriers_at =
+        persistent ? ring_bytes + schedule.warps_n.value() * TensorStore<Config>::kBytes
+                   : greater(ring_bytes, schedule.sums.bytes());
     return {.schedule = schedule,
             .layout = layout,
-            .ring = {tile.stages, layout.bytes, barriers_at, paired},
-            .units = units,
-            .lookahead = lookahead_chunks(schedule, int64_t{knobs[4]} << 20),
+            .ring = {tile.stages, layout.bytes, barriers_at},
+            .units = schedule.order.size() * tile.split_k,
             .persistent = persistent};
   }
 

@@ -13,15 +13,14 @@ inline void describe_inputs(WgmmaParams& params, const Tile& tile) {
   const int element = size_of(x.type), columns = element == 1 ? weight.k : x.k;
   params.maps.x = arch::make_tensor_map(
       x.data, element,
-      {{columns, 0, kPanelBytes / element},
-       {m, (m == 1 ? columns : x.stride) * element, params.ring.paired ? tokens / 2 : tokens}},
+      {{columns, 0, kPanelBytes / element}, {m, (m == 1 ? columns : x.stride) * element, tokens}},
       kPanelBytes);
-  params.maps.codes = arch::make_tensor_map(
-      weight.codes, 4,
-      {{kAtomPlaneBytes / 4, 0, kAtomPlaneBytes / 4},
-       {weight.strip_code_bytes() / kAtomPlaneBytes, kAtomPlaneBytes,
-        params.layout.strip_code_bytes / kAtomPlaneBytes},
-       {weight.strips(), weight.strip_code_bytes(), strips}});
+  params.maps.codes =
+      arch::make_tensor_map(weight.codes, 4,
+                            {{kAtomPlaneBytes / 4, 0, kAtomPlaneBytes / 4},
+                             {weight.strip_code_bytes() / kAtomPlaneBytes, kAtomPlaneBytes,
+                              params.layout.strip_code_bytes / kAtomPlaneBytes},
+                             {weight.strips(), weight.strip_code_bytes(), strips}});
   if (const int record = params.schedule.record_bytes)
     params.maps.records =
         arch::make_tensor_map(weight.records, 4,

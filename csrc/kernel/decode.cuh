@@ -17,23 +17,26 @@ inline constexpr int kDecodeWriterWidth = 1;  // the most threads, for the short
 
 // The grid is (rank in the split, channel tile, token tile).
 struct DecodeParams {
-  Schedule schedule;
   int first_token, first_strip;
   int lookahead;  // chunks that a block asks into L2 beyond those in its registers
-  int rolling, late;
+  // A brief kernel holds the next one back until its own turn has come. Otherwise several would be
+  // waiting at once, their blocks spread unevenly over the SMs.
+  int brief;
+  Schedule schedule;
 };
 
 template <class Config, class Product>
 __global__ void __maxnreg__(Config::kRegisters)
     decode_gemm(const __grid_constant__ DecodeParams params) {
-  constexpr int kStages = Config::kStages;
+  static_assert(Config::kStages == 1, "more warps hide latency better than more registers");
   const Schedule& schedule = params.schedule;
   const Problem& problem = schedule.problem;
-  if (!params.late) arch::allow_dependents();
+  if (!params.brief) arch::allow_dependents();
 
-  const BlockPosition block{params.first_token + static_cast<int>(blockIdx.z) * Config::kWarpTokens,
-                            params.first_strip + static_cast<int>(blockIdx.y) * schedule.block_strips,
-                            static_cast<int>(blockIdx.x)};
+  const BlockPosition block{
+      params.first_token + static_cast<int>(blockIdx.z) * Config::kWarpTokens,
+      params.first_strip + static_cast<int>(blockIdx.y) * schedule.block_strips,
+      static_cast<int>(blockIdx.x)};
   const int warp = warp_index(), slice = schedule.warps_n.quotient(warp), slices = schedule.slices;
   const int strip = schedule.warps_n.remainder(warp) * kWarpStrips<Config>;
   const Range chunks = schedule.chunks[block.rank];
@@ -41,52 +44,42 @@ __global__ void __maxnreg__(Config::kRegisters)
 
   // The weights do not depend on the kernel ahead, so they are requested before waiting for it.
   const WeightStream<Config> stream(schedule, block.first_strip + strip);
-  WeightChunk<Config> weights[kStages];
-#pragma unroll
-  for (int stage = 0; stage < kStages; ++stage)
-    if (first + stage * slices < end) stream.load(weights[stage], first + stage * slices);
+  WeightChunk<Config> weights;
+  if (first < end) stream.load(weights, first);
   if (warp == 0)
-    prefetch_weights<Config>(schedule, block.first_strip,
-                             {chunks.first + kStages * slices, chunks.count - kStages * slices},
-                             params.lookahead);
+    prefetch_weights<Config>(
+        schedule, block.first_strip,
+        {chunks.first + slices, lesser(chunks.count - slices, params.lookahead)});
   Product product(problem.weight, block.first_strip + strip);
   product.bind(problem.x, problem.m, block.first_token);
-  BlockSums<kDecodeWriterWidth> sums(schedule, block, arch::shared_memory());
+  BlockSums<kDecodeWriterWidth> sums(schedule, block);
+  const int place = sums.place(slice, 0, strip);
   sums.open_inbox();
 
   arch::wait_for_prerequisites();
-  if (params.late) arch::allow_dependents();
+  if (params.brief) arch::allow_dependents();
   const float* row_scales = problem.epilogue.row_scales;
   if (Config::kInteger && problem.x.type != Scalar::kInt8) {
-    const SharedTokens tokens(arch::shared_memory() + inbox_bytes(schedule), problem);
+    const SharedTokens tokens(arch::shared_memory() + schedule.sums.bytes(), problem);
     product.bind(tokens.quantize(), problem.m, block.first_token);
     row_scales = tokens.row_scales();
   }
-  typename Product::Inputs inputs[kStages];
-#pragma unroll
-  for (int stage = 0; stage < kStages; ++stage)
-    if (first + stage * slices < end) product.load(inputs[stage], first + stage * slices);
-  sums.load_bias();
+  typename Product::Inputs inputs;
+  if (first < end) product.load(inputs, first);
+  sums.request_terms(row_scales);
 
 #pragma unroll 1
   for (int chunk = first; chunk < end;) {
-#pragma unroll
-    for (int stage = 0; stage < kStages; ++stage, chunk += slices) {
-      if (stage > 0 && chunk >= end) break;
-      product.multiply(weights[stage], inputs[stage]);
-      const int next = chunk + kStages * slices;
-      if (next >= end) continue;
-      stream.load(weights[stage], next);
-      product.load(inputs[stage], next);
-      if (params.rolling && warp == 0)
-        prefetch_codes<Config>(schedule, block.first_strip,
-                               {next + params.lookahead, lesser(slices, end - next - params.lookahead)});
-    }
+    product.multiply(weights, inputs);
+    chunk += slices;
+    if (chunk >= end) break;
+    stream.load(weights, chunk);
+    product.load(inputs, chunk);
   }
 
   product.finish();
-  sums.post(product.sums, slice, strip, 0);
-  sums.finish(blockDim.x, row_scales, [] { arch::sync_block(); });
+  sums.post(product.sums, place);
+  sums.finish([] { arch::sync_block(); });
 }
 
 }  // namespace mixgemm

@@ -1,4 +1,5 @@
-// The mma family: a cp.async pipeline feeding mma.sync, for any number of tokens on sm_80 and later.
+// The mma family: a cp.async pipeline feeding mma.sync, for any number of tokens on sm_80 and
+// later.
 #pragma once
 
 #include "threadblock/async_loader.cuh"
@@ -7,7 +8,7 @@
 
 namespace mixgemm {
 
-inline constexpr int kMmaWriterWidth = 2;
+inline constexpr int kMmaWriterWidth = 4;
 
 struct MmaParams {
   Schedule schedule;
@@ -63,21 +64,22 @@ __global__ void __maxnreg__(Config::kRegisters) mma_gemm(const __grid_constant__
   const Schedule& schedule = params.schedule;
   const BlockPosition block = schedule.block(blockIdx.x);
   const WarpPosition warp = MmaWarps<Config>::position(warp_index());
-  BlockSums<kMmaWriterWidth> block_sums(schedule, block, arch::shared_memory());
-  block_sums.load_bias();
 
   WarpSums<Config> sums = {};
   if constexpr (Config::kInteger)
     mma_main_loop<Config, StagedInt8Product<Config>>(params, block, warp, sums);
   else if (kMayNeedWideScales<Config> && schedule.problem.weight.format.scales == Scalar::kFloat16)
-    mma_main_loop<Config, StagedFloatProduct<Config, WideDequantizer<Config>>>(params, block, warp, sums);
+    mma_main_loop<Config, StagedFloatProduct<Config, WideDequantizer<Config>>>(params, block, warp,
+                                                                               sums);
   else
-    mma_main_loop<Config, StagedFloatProduct<Config, Dequantizer<Config>>>(params, block, warp, sums);
+    mma_main_loop<Config, StagedFloatProduct<Config, Dequantizer<Config>>>(params, block, warp,
+                                                                           sums);
 
-  arch::sync_block();  // the stages become the inbox
-  block_sums.post(sums, warp.slice, warp.strip, warp.token / 8);
-  block_sums.finish(MmaWarps<Config>::kThreads, schedule.problem.epilogue.row_scales,
-                    [] { arch::sync_block(); });
+  BlockSums<kMmaWriterWidth> block_sums(schedule, block);
+  block_sums.request_terms(schedule.problem.epilogue.row_scales);
+  arch::sync_block();  // the sums take the stages' place
+  block_sums.post(sums, block_sums.place(warp.slice, warp.token, warp.strip));
+  block_sums.finish([] { arch::sync_block(); });
 }
 
 }  // namespace mixgemm

@@ -6,30 +6,27 @@
 namespace mixgemm {
 
 inline constexpr int kSumSplitsThreads = 128;
-inline constexpr int kSumSplitsWidth = 2;
 
-constexpr int sum_splits_blocks_per_row(const PackedWeight& weight) {
-  return ceil_div(weight.pairs(), kSumSplitsThreads * kSumSplitsWidth);
+constexpr int sum_splits_blocks_per_token(const Schedule& schedule) {
+  return ceil_div(schedule.pairs, kSumSplitsThreads);
 }
 
 static __global__ void __launch_bounds__(kSumSplitsThreads)
     sum_splits(const __grid_constant__ Schedule schedule) {
   const Problem& problem = schedule.problem;
-  const int blocks_per_row = sum_splits_blocks_per_row(problem.weight);
-  const int token_pair = blockIdx.x / blocks_per_row;
-  const int pair = (blockIdx.x % blocks_per_row * kSumSplitsThreads + threadIdx.x) * kSumSplitsWidth;
-  if (pair >= problem.weight.pairs()) return;
+  const int blocks_per_token = sum_splits_blocks_per_token(schedule);
+  const int token = blockIdx.x / blocks_per_token;
+  const int pair = blockIdx.x % blocks_per_token * kSumSplitsThreads + threadIdx.x;
+  if (pair >= schedule.pairs) return;
 
-  OutputWriter<kSumSplitsWidth> writer(schedule, pair);
-  writer.load_bias();
-  Float4 cells[kSumSplitsWidth] = {};
-#pragma unroll 4
-  for (int rank = 0; rank < schedule.split.value(); ++rank)
-#pragma unroll
-    for (int i = 0; i < kSumSplitsWidth; ++i)
-      if (pair + i < problem.weight.pairs())
-        add_cell(cells[i], schedule.workspace[workspace_index(problem, rank, token_pair, pair + i)]);
-  writer.write(2 * token_pair, cells, problem.epilogue.row_scales);
+  OutputWriter<1> writer(schedule, pair);
+  writer.terms.request_bias();
+  const float row_scale = problem.epilogue.row_scales ? problem.epilogue.row_scales[token] : 1;
+  const PairSums<1> sums =
+      add_in_order<1>(schedule.workspace + workspace_index(problem, 0, token, pair),
+                      schedule.split.value(), workspace_index(problem, 1, 0, 0));
+  writer.terms.resolve();
+  writer.write(token, sums, row_scale);
 }
 
 }  // namespace mixgemm

@@ -1,8 +1,8 @@
-// The wgmma family, for Hopper: one thread feeds a ring with bulk tensor copies, and warpgroups
+// The wgmma family, for Hopper: two threads feed a ring with bulk tensor copies, and warpgroups
 // multiply from it.
 //
 // With a plain epilogue and no split of K, blocks are persistent: the ring fills with the next tile
-// while this one is stored. Otherwise a block has one tile, and its ring becomes the inbox.
+// while this one is stored. Otherwise a block has one tile, and its sums take the ring's place.
 #pragma once
 
 #include "arch/dependent_launch.cuh"
@@ -13,7 +13,7 @@
 
 namespace mixgemm {
 
-inline constexpr int kWgmmaWriterWidth = 2;
+inline constexpr int kWgmmaWriterWidth = 4;
 
 struct WgmmaParams {
   InputMaps maps;
@@ -21,16 +21,8 @@ struct WgmmaParams {
   Schedule schedule;
   StageLayout layout;
   RingLayout ring;
-  int units;      // of work: tiles, times the split
-  int lookahead;  // chunks that a block asks into L2 before the kernel ahead has finished
+  int units;  // of work: tiles, times the split
   bool persistent;
-
-  // Paired blocks take neighbouring channel tiles, and the schedule orders the pairs.
-  constexpr BlockPosition block(int unit) const {
-    if (!ring.paired) return schedule.block(unit);
-    const BlockPosition pair = schedule.block(unit / 2);
-    return {pair.first_token, 2 * pair.first_strip + unit % 2 * schedule.block_strips, 0};
-  }
 
   constexpr Range columns(const BlockPosition& block) const {
     const Range chunks = schedule.chunks[block.rank];
@@ -47,51 +39,43 @@ struct WgmmaRoles {
   static constexpr int kRegistersAtLaunch = lesser(Config::kRegisters, kEqualShare);
   static constexpr int kProducerRegisters =
       kEqualShare - (Config::kRegisters - kEqualShare) * (Config::kMostWarps / 4);
-  static constexpr int kProducerThreads = kTradesRegisters ? 128 : 32;
+  static constexpr int kProducerThreads = kTradesRegisters ? 128 : 64;
   // Narrower tiles leave room for a second block, which hides an epilogue as well.
   static constexpr bool kMayPersist = Config::kWarpTokens >= 64;
 };
 
-// Requests the weights of the ring's first lap, which do not depend on the kernel ahead.
-template <class Config>
-__device__ inline int request_first_weights(const WgmmaParams& params) {
-  const TensorLoader<Config> loader(params.schedule, params.layout, params.maps, params.ring.paired);
-  const BlockPosition block = params.block(blockIdx.x);
-  const Range columns = params.columns(block);
-  Ring ring(params.ring);
-  int stages = 0;
-#pragma unroll 1
-  for (; stages < params.ring.stages && stages * loader.depth() < columns.count; ++stages) {
-    loader.load_weights(ring, block, columns.first + stages * loader.depth());
-    ring.advance();
-  }
-  return stages;
-}
-
-template <class Config>
-__device__ inline void produce(const WgmmaParams& params) {
-  const TensorLoader<Config> loader(params.schedule, params.layout, params.maps, params.ring.paired);
-  int requested = request_first_weights<Config>(params);
-  arch::wait_for_prerequisites();
+// Calls load(ring, block, column) for each stage of each of the block's tiles.
+template <class Load>
+__device__ inline void fill_ring(const WgmmaParams& params, int depth, Load load) {
   Ring ring(params.ring);
 #pragma unroll 1
   for (int unit = blockIdx.x; unit < params.units; unit += gridDim.x) {
-    const BlockPosition block = params.block(unit);
+    const BlockPosition block = params.schedule.block(unit);
     const auto [first, count] = params.columns(block);
 #pragma unroll 1
-    for (int column = first; column < first + count; column += loader.depth(), ring.advance()) {
-      if (requested > 0) {
-        --requested;
-      } else {
-        ring.wait_until_free();
-        loader.load_weights(ring, block, column);
-      }
-      loader.load_activations(ring, block, column);
+    for (int column = first; column < first + count; column += depth, ring.advance()) {
+      ring.wait_until_free();
+      load(ring, block, column);
     }
   }
-  // The other block must not find this one gone when it frees its last stages.
-  for (int slot = 0; params.ring.paired && slot < params.ring.stages; ++slot, ring.advance())
-    ring.wait_until_free();
+}
+
+// The weights do not depend on the kernel ahead, so their thread fills the ring without waiting.
+template <class Config>
+__device__ inline void produce(const WgmmaParams& params, int producer) {
+  const TensorLoader<Config> loader(params.schedule, params.layout, params.maps);
+  if (producer == 0 && arch::elect_one()) {
+    fill_ring(params, loader.depth(),
+              [&](const Ring& ring, const BlockPosition& block, int column) {
+                loader.load_weights(ring, block, column);
+              });
+  } else if (producer == 1 && arch::elect_one()) {
+    arch::wait_for_prerequisites();
+    fill_ring(params, loader.depth(),
+              [&](const Ring& ring, const BlockPosition& block, int column) {
+                loader.load_activations(ring, block, column);
+              });
+  }
 }
 
 template <class Config, class Product>
@@ -128,7 +112,7 @@ __device__ inline void consume(const WgmmaParams& params, int warp_number, int t
   arch::wait_for_prerequisites();
 #pragma unroll 1
   for (int unit = blockIdx.x; unit < params.units; unit += gridDim.x) {
-    const BlockPosition block = params.block(unit);
+    const BlockPosition block = params.schedule.block(unit);
     if (threadIdx.x == 0) prefetch_output_scales(schedule, block.first_strip);
     WarpgroupSums<Config> sums = {};
     if constexpr (Config::kInteger) {
@@ -149,12 +133,12 @@ __device__ inline void consume(const WgmmaParams& params, int warp_number, int t
                                  block.first_strip + warp.strip);
     } else {
       const auto sync = [&] { arch::sync_threads(1, threads); };
-      BlockSums<kWgmmaWriterWidth> block_sums(schedule, block, arch::shared_memory());
-      block_sums.load_bias();
+      BlockSums<kWgmmaWriterWidth> block_sums(schedule, block);
+      block_sums.request_terms(schedule.problem.epilogue.row_scales);
       sync();
       block_sums.open_inbox();
-      block_sums.post(sums, warp.slice, warp.strip, 0);
-      return block_sums.finish(threads, schedule.problem.epilogue.row_scales, sync);
+      block_sums.post(sums, block_sums.place(warp.slice, 0, warp.strip));
+      return block_sums.finish(sync);
     }
   }
   TensorStore<Config>::finish();
@@ -167,26 +151,22 @@ __global__ void __maxnreg__(WgmmaRoles<Config>::kRegistersAtLaunch)
   const Schedule& schedule = params.schedule;
   const int warp = warp_index(), consumers = 4 * schedule.warps_n.value() * schedule.slices;
   arch::allow_dependents();
-  if (threadIdx.x == 0) Ring(params.ring).init_barriers(consumers);
-  if (threadIdx.x == 32) {
+  if (warp == 0) Ring(params.ring).init_barriers(consumers);
+  if (warp == consumers && arch::elect_one()) {
     arch::prefetch_map(params.maps.codes);
     arch::prefetch_map(params.maps.x);
     if (Config::kGrouped && params.layout.groups > 0) arch::prefetch_map(params.maps.records);
   }
   arch::sync_block();
-  if (params.ring.paired) arch::cluster_arrive(), arch::cluster_wait();
 
   if (warp >= consumers) {
     if constexpr (Roles::kTradesRegisters) arch::shrink_registers<Roles::kProducerRegisters>();
-    if (schedule.clustered()) arch::cluster_arrive();  // for the inbox
-    if (warp == consumers && arch::elect_one()) produce<Config>(params);
+    if (schedule.clustered) arch::cluster_arrive();  // for the inbox
+    produce<Config>(params, warp - consumers);
     arch::sync_warp();
-    if (schedule.clustered()) arch::cluster_wait();
+    if (schedule.clustered) arch::cluster_wait();
   } else {
     if constexpr (Roles::kTradesRegisters) arch::grow_registers<Config::kRegisters>();
-    if (const BlockPosition block = params.block(blockIdx.x); warp == 0 && block.first_token == 0)
-      prefetch_weights<Config>(schedule, block.first_strip, schedule.chunks[block.rank],
-                               params.lookahead);
     consume<Config>(params, warp, 32 * consumers);
   }
 }

@@ -54,23 +54,27 @@ class AsyncLoader {
 
   __device__ void load_activations(uint8_t* panels, int first) const {
     const int unit = threadIdx.x % kTokenUnits, column = first + unit * kUnitColumns;
-    const bool inside = column < (Config::kInteger ? schedule_.problem.weight.k : schedule_.problem.x.k);
+    const bool inside =
+        column < (Config::kInteger ? schedule_.problem.weight.k : schedule_.problem.x.k);
 #pragma unroll
     for (int i = 0; i < kTokenCopies; ++i)
       if (kTokens * kTokenUnits % Threads == 0 || token_of(i) < kTokens)
-        arch::copy_async(panels + unit / 8 * kTokens * kPanelBytes + panel_offset(token_of(i), unit % 8),
-                         tokens_[i] + (inside ? column : 0), inside);
+        arch::copy_async(
+            panels + unit / 8 * kTokens * kPanelBytes + panel_offset(token_of(i), unit % 8),
+            tokens_[i] + (inside ? column : 0), inside);
   }
 
   __device__ void load_codes(uint8_t* codes, int first, int end) const {
     constexpr int kColumnBytes = kStripChannels * Config::kBits / 8;
-    const uint8_t* from = schedule_.problem.weight.codes + int64_t{first} * kColumnBytes;
+    const uint8_t* from = schedule_.codes + int64_t{first} * kColumnBytes;
 #pragma unroll
     for (int i = 0; i < kCodeCopies; ++i) {
       const uint32_t index = i * Threads + threadIdx.x, offset = index % kStripUnits * 16;
-      if (Config::kBlockDepth <= kChunkDepth || first + static_cast<int>(offset / kColumnBytes) < end)
-        arch::copy_async(codes + 16 * index,
-                         from + strip_of(index / kStripUnits) * schedule_.strip_code_bytes + offset);
+      if (Config::kBlockDepth <= kChunkDepth ||
+          first + static_cast<int>(offset / kColumnBytes) < end)
+        arch::copy_async(
+            codes + 16 * index,
+            from + strip_of(index / kStripUnits) * schedule_.strip_code_bytes + offset);
     }
   }
 
@@ -81,7 +85,7 @@ class AsyncLoader {
     const uint32_t start = schedule_.group_of_step(first / kStepDepth) * schedule_.record_bytes;
     const int bytes = lesser<int>(layout_.strip_record_bytes, schedule_.strip_record_bytes - start);
     const uint8_t* from =
-        schedule_.problem.weight.records + strip_of(strip) * schedule_.strip_record_bytes + start;
+        schedule_.records + strip_of(strip) * schedule_.strip_record_bytes + start;
 #pragma unroll 1
     for (int offset = threadIdx.x % kSharers * 16; offset < bytes; offset += kSharers * 16)
       arch::copy_async(records + strip * layout_.strip_record_bytes + offset, from + offset);
@@ -92,8 +96,9 @@ class AsyncLoader {
     const int column = first + threadIdx.x / (kTokens / 4) * kChunkDepth;
     const int token = lesser<int>(block_.first_token + threadIdx.x % (kTokens / 4) * 4, stride - 4);
     if (column < lesser(end, first + Config::kBlockDepth))
-      arch::copy_async(scales + 16 * threadIdx.x, schedule_.problem.x.block_scales +
-                                                      int64_t{column / kChunkDepth} * stride + token);
+      arch::copy_async(
+          scales + 16 * threadIdx.x,
+          schedule_.problem.x.block_scales + int64_t{column / kChunkDepth} * stride + token);
   }
 
   const Schedule& schedule_;

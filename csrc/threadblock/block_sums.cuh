@@ -1,153 +1,178 @@
 // Adds up what a block's warps, and the blocks of a split-K, found for one tile of the output.
 //
-// Every warp posts its accumulators to an inbox in shared memory, as cells laid out
-// [slice of K][pair of tokens][pair of channels]. In a cluster the token pairs are dealt out among
-// the blocks, and each cell goes to its owner's inbox. After one barrier the slices are added in
-// order, in float32: no atomics, and the same bits every time. Without clusters each block of a
-// split leaves its total in the workspace, for a second kernel.
+// Every warp posts its accumulators to shared memory, as [slice of K][token][pair of channels], and
+// after one barrier the slices are added in order. In a cluster the tokens are then dealt out among
+// the blocks: each total goes to its owner's inbox, where the ranks are added in order. Without
+// clusters the totals go to the workspace, for a second kernel. All of it is float32, with no
+// atomics, and gives the same bits every time.
 #pragma once
 
 #include "arch/cluster.cuh"
+#include "arch/keep.cuh"
 #include "threadblock/epilogue.cuh"
 #include "warp/lane.cuh"
 
 namespace mixgemm {
 
-// Two cells of padding keep the four rows that a quad writes in different banks.
-constexpr int inbox_pitch(int block_strips) { return block_strips * kStripPairs + 2; }
-
-constexpr int inbox_slices(const Schedule& schedule) {
-  return schedule.slices * (schedule.clustered() ? schedule.split.value() : 1);
+// The workspace is [rank][token][pair of channels].
+constexpr int64_t workspace_index(const Problem& problem, int rank, int token, int pair) {
+  return (int64_t{rank} * problem.m + token) * problem.weight.strips() * kStripPairs + pair;
 }
 
-// A barrier, then the cells.
-constexpr int inbox_bytes(const Schedule& schedule) {
-  return 16 + inbox_slices(schedule) * schedule.inbox_rows * inbox_pitch(schedule.block_strips) * 16;
-}
-
-// The workspace is [rank][pair of tokens][pair of channels].
-constexpr int64_t workspace_index(const Problem& problem, int rank, int token_pair, int pair) {
-  return (int64_t{rank} * ceil_div(problem.m, 2) + token_pair) * problem.weight.strips() *
-             kStripPairs +
-         pair;
-}
-
-__device__ inline void add_cell(Float4& total, const Float4& cell) {
+// Adds `count` vectors, `stride` pairs apart, in order. The loads of a batch are in flight
+// together.
+template <int Width>
+__device__ inline PairSums<Width> add_in_order(const Float2* first, int count, int64_t stride) {
+  constexpr int kBatch = Width == 1 ? 4 : 2;
+  PairSums<Width> total = *reinterpret_cast<const PairSums<Width>*>(first);
+#pragma unroll 1
+  for (int left = count - 1; left > 0; left -= kBatch) {
+    PairSums<Width> parts[kBatch] = {};
 #pragma unroll
-  for (int i = 0; i < 4; ++i) total[i] += cell[i];
+    for (int b = 0; b < kBatch; ++b) {
+      first += stride;
+      if (b < left) parts[b] = *reinterpret_cast<const PairSums<Width>*>(first);
+    }
+#pragma unroll
+    for (int b = 0; b < kBatch; ++b)
+#pragma unroll
+      for (int i = 0; i < 2 * Width; ++i) total[i / 2][i % 2] += parts[b][i / 2][i % 2];
+  }
+  return total;
 }
 
+// A lone warp runs an instruction every five cycles or so, and the whole GPU waits for the last.
+// So a thread's addresses are worked out ahead, in the constructor.
 template <int Width>
 class BlockSums {
  public:
-  __device__ BlockSums(const Schedule& schedule, const BlockPosition& block, uint8_t* inbox)
+  __device__ BlockSums(const Schedule& schedule, const BlockPosition& block)
       : schedule_(schedule),
+        layout_(schedule.sums),
         block_(block),
-        barrier_(reinterpret_cast<uint64_t*>(inbox)),
-        inbox_(reinterpret_cast<Float4*>(inbox) + 1),
-        writer_(schedule, block.first_strip * kStripPairs + column()) {}
+        tokens_(lesser(schedule.block_tokens, schedule.problem.m - block.first_token)),
+        row_(layout_.columns.quotient(threadIdx.x)),
+        column_(Width * layout_.columns.remainder(threadIdx.x)),
+        writer_(schedule, block.first_strip * kStripPairs + column_) {
+    const bool idle = row_ >= layout_.rows_at_once || writer_.first_pair() >= schedule.pairs;
+    const int token = row_ * layout_.owners + (schedule.clustered ? block.rank : 0);
+    token_ = arch::keep(idle ? tokens_ : token);
+    source_ =
+        arch::keep(row_ * layout_.pitch + column_ + (schedule.clustered ? layout_.inbox_at : 0));
+    out_ = arch::keep((block.first_token + token_) * schedule.problem.epilogue.out_stride +
+                      writer_.first_pair());
+  }
 
-  __device__ void load_bias() { writer_.load_bias(); }
+  // After wait_for_prerequisites. The row scales may be in shared memory.
+  __device__ void request_terms(const float* row_scales) {
+    writer_.terms.request_bias();
+    row_scales_ = row_scales;
+    row_scale_ = row_scale(token_);
+  }
 
   // Tells the cluster that this block runs and has no other use for its inbox.
   __device__ void open_inbox() const {
     if constexpr (arch::kHasClusters) {
-      if (!schedule_.clustered()) return;
+      if (!schedule_.clustered) return;
       if (threadIdx.x == 0) {
-        const int own_rows = schedule_.split.quotient(rows() + schedule_.split.value() - 1 - block_.rank);
-        arch::expect_stores(barrier_, own_rows * inbox_slices(schedule_) * schedule_.block_strips *
-                                          kStripPairs * sizeof(Float4));
+        const int owned = schedule_.split.quotient(tokens_ + layout_.owners - 1 - block_.rank);
+        arch::expect_stores(
+            barrier(), owned * layout_.owners * layout_.columns.value() * sizeof(PairSums<Width>));
       }
       arch::cluster_arrive();
     }
   }
 
-  // `strip` and `tile` place the warp's accumulators in the block's.
-  template <int Strips, int Tiles>
-  __device__ void post(const Float4 (&sums)[Strips][Tiles], int slice, int strip, int tile) const {
-    if constexpr (arch::kHasClusters) {
-      if (schedule_.clustered()) {
-        arch::cluster_wait();
-        const int place = block_.rank * schedule_.slices + slice;
-        return for_each_cell(sums, strip, tile, [&](int row, int pair, const Float4& cell) {
-          arch::store_to_block(at(place, schedule_.split.quotient(row), pair),
-                               barrier_, schedule_.split.remainder(row), cell);
-        });
-      }
-    }
-    for_each_cell(sums, strip, tile,
-                  [&](int row, int pair, const Float4& cell) { *at(slice, row, pair) = cell; });
+  // Where this lane posts, for a warp whose accumulators start at that slice, token and strip.
+  __device__ int place(int slice, int token, int strip) const {
+    return arch::keep(slice * layout_.slice_pairs + (token + 2 * lane_in_quad()) * layout_.pitch +
+                      strip * kStripPairs + quad_index());
   }
 
-  // The first `threads` threads call it, and `sync` is a barrier among them.
-  template <class Sync>
-  __device__ void finish(int threads, const float* row_scales, Sync sync) const {
-    int first_row = 0, row_step = 1;
-    if (arch::kHasClusters && schedule_.clustered()) {
-      first_row = block_.rank, row_step = schedule_.split.value();
-      if constexpr (arch::kHasClusters) arch::wait_for_stores(barrier_);
-    } else {
-      sync();
-    }
-    const int rows_at_once = schedule_.writer_columns.quotient(threads);
-    const int own_row = schedule_.writer_columns.quotient(threadIdx.x);
-    if (own_row >= rows_at_once || writer_.first_pair() >= schedule_.pairs) return;
-#pragma unroll 1
-    for (int row = own_row; first_row + row * row_step < rows(); row += rows_at_once) {
-      Float4 cells[Width];
-      add_slices(cells, row);
-      const int token_pair = block_.first_token / 2 + first_row + row * row_step;
-      if (schedule_.workspace) {
-        const int64_t index =
-            workspace_index(schedule_.problem, block_.rank, token_pair, writer_.first_pair());
+  // A narrow tile has room only for the tokens that there are.
+  template <int Strips, int Tiles>
+  __device__ void post(const Float4 (&sums)[Strips][Tiles], int place) const {
 #pragma unroll
-        for (int i = 0; i < Width; ++i) schedule_.workspace[index + i] = cells[i];
-      } else {
-        writer_.write(2 * token_pair, cells, row_scales);
-      }
+    for (int i = 0; i < 2 * Tiles; ++i) {
+      const int token = i / 2 * 8 + i % 2;
+      if (Width == 1 && token + 2 * lane_in_quad() >= tokens_) continue;
+#pragma unroll
+      for (int s = 0; s < Strips; ++s)
+        memory()[place + token * layout_.pitch + s * kStripPairs] = {sums[s][i / 2][i % 2],
+                                                                     sums[s][i / 2][2 + i % 2]};
+    }
+  }
+
+  // `sync` is a barrier among the threads that multiply, which all call this.
+  template <class Sync>
+  __device__ void finish(Sync sync) {
+    writer_.terms.resolve();
+    sync();
+    if constexpr (arch::kHasClusters) {
+      if (schedule_.clustered) exchange();
+    }
+    if (schedule_.plain_output) [[likely]] {
+      for_each_token([&](const PairSums<Width>& sums, float row_scale) {
+        writer_.write_plain(out_, sums, row_scale);
+        out_ += layout_.token_step * schedule_.problem.epilogue.out_stride;
+      });
+    } else {
+      for_each_token([&](const PairSums<Width>& sums, float row_scale) {
+        const int token = block_.first_token + token_;
+        if (!schedule_.workspace) return writer_.write(token, sums, row_scale);
+        const int64_t index =
+            workspace_index(schedule_.problem, block_.rank, token, writer_.first_pair());
+        *reinterpret_cast<PairSums<Width>*>(schedule_.workspace + index) = sums;
+      });
     }
   }
 
  private:
-  __device__ int column() const { return Width * schedule_.writer_columns.remainder(threadIdx.x); }
+  __device__ static Float2* memory() { return reinterpret_cast<Float2*>(arch::shared_memory()); }
 
-  __device__ int rows() const {
-    return (lesser(schedule_.block_tokens, schedule_.problem.m - block_.first_token) + 1) >> 1;
+  __device__ uint64_t* barrier() const {
+    return reinterpret_cast<uint64_t*>(memory() + layout_.barrier_at);
   }
 
-  __device__ Float4* at(int slice, int row, int pair) const {
-    return inbox_ + (slice * schedule_.inbox_rows + row) * inbox_pitch(schedule_.block_strips) + pair;
+  __device__ float row_scale(int token) const {
+    return row_scales_ && token < tokens_ ? row_scales_[block_.first_token + token] : 1;
   }
 
-  template <int Strips, int Tiles, class Visit>
-  __device__ void for_each_cell(const Float4 (&sums)[Strips][Tiles], int strip, int tile,
-                                Visit visit) const {
-#pragma unroll
-    for (int i = 0; i < Tiles; ++i) {
-      const int row = 4 * (tile + i) + lane_in_quad();
-      if (row >= rows()) continue;
-#pragma unroll
-      for (int s = 0; s < Strips; ++s)
-        visit(row, (strip + s) * kStripPairs + quad_index(), sums[s][i]);
+  template <class Visit>
+  __device__ void for_each_token(Visit visit) {
+#pragma unroll 1
+    for (; token_ < tokens_; token_ += layout_.token_step) {
+      visit(add_in_order<Width>(memory() + source_, layout_.final_parts, layout_.final_stride),
+            row_scale_);
+      source_ += layout_.rows_at_once * layout_.pitch;
+      row_scale_ = row_scale(token_ + layout_.token_step);
     }
   }
 
-  __device__ void add_slices(Float4 (&cells)[Width], int row) const {
-    const Float4* cell = at(0, row, column());
-    const int stride = schedule_.inbox_rows * inbox_pitch(schedule_.block_strips);
-#pragma unroll
-    for (int i = 0; i < Width; ++i) cells[i] = cell[i];
-#pragma unroll(4 / Width)
-    for (int slice = 1; slice < inbox_slices(schedule_); ++slice)
-#pragma unroll
-      for (int i = 0; i < Width; ++i) add_cell(cells[i], cell[slice * stride + i]);
+  // Memory between SMs is slow, so only each block's total crosses it.
+  __device__ void exchange() const {
+    arch::cluster_wait();
+    Float2* inbox = memory() + layout_.inbox_at + block_.rank * layout_.final_stride + column_;
+#pragma unroll 1
+    for (int token = row_; token < tokens_ && row_ < layout_.rows_at_once;
+         token += layout_.rows_at_once) {
+      const PairSums<Width> sums = add_in_order<Width>(memory() + token * layout_.pitch + column_,
+                                                       schedule_.slices, layout_.slice_pairs);
+      arch::store_to_block(inbox + schedule_.split.quotient(token) * layout_.pitch, barrier(),
+                           schedule_.split.remainder(token), sums);
+    }
+    arch::wait_for_stores(barrier());
   }
 
   const Schedule& schedule_;
+  const SumsLayout& layout_;
   BlockPosition block_;
-  uint64_t* barrier_;
-  Float4* inbox_;
+  int tokens_, row_, column_;
   OutputWriter<Width> writer_;
+  int token_, source_;  // this thread's next, and its place in shared memory
+  int64_t out_;
+  const float* row_scales_ = nullptr;
+  float row_scale_ = 1;
 };
 
 }  // namespace mixgemm

@@ -16,132 +16,157 @@ __device__ inline float activate(float x, Activation activation) {
   return x * arch::fast_reciprocal(1 + arch::fast_exp(-argument));
 }
 
-// The scales and biases of one pair of channels. Each is loaded long before its first use.
-struct PairTerms {
-  Float2 scales = {1, 1};
-  uint32_t bias_bits[2] = {};
-
-  __device__ void load_scales(const Schedule& schedule, int pair) {
-    if (schedule.output_scales && pair < schedule.pairs)
-      scales = reinterpret_cast<const Float2*>(schedule.output_scales)[pair];
+// The scales and biases of `Width` pairs of channels. They are requested long before they are used.
+template <int Width>
+class ChannelTerms {
+ public:
+  // `step` lies between the pairs. Those past the last take its terms.
+  __device__ ChannelTerms(const Schedule& schedule, int first_pair, int step = 1)
+      : schedule_(schedule), first_pair_(first_pair), step_(step) {
+    const Float2* scales = reinterpret_cast<const Float2*>(schedule.output_scales);
+#pragma unroll
+    for (int i = 0; i < Width; ++i) scales_[i] = scales ? scales[pair(i)] : Float2{1, 1};
   }
 
   // Only after wait_for_prerequisites: the kernel ahead may have written it.
-  __device__ void load_bias(const Schedule& schedule, int pair) {
-    const Problem& problem = schedule.problem;
-    const Epilogue& epilogue = problem.epilogue;
-    if (!epilogue.bias) return;
+  __device__ void request_bias() {
+    const Problem& problem = schedule_.problem;
+    if (!problem.epilogue.bias) return;
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int channel = lesser(pair + half * schedule.pairs, problem.weight.n - 1);
-      bias_bits[half] = load_bits(epilogue.bias, channel, epilogue.bias_type);
+    for (int i = 0; i < 2 * Width; ++i) {
+      const int channel = lesser(pair(i / 2) + i % 2 * schedule_.pairs, problem.weight.n - 1);
+      bias_[i / 2][i % 2] =
+          arch::as_float(load_bits(problem.epilogue.bias, channel, problem.epilogue.bias_type));
     }
   }
 
-  __device__ float apply(float sum, int half, float row_scale, Scalar bias_type) const {
-    return arch::multiply_add(sum, arch::multiply(scales[half], row_scale),
-                              to_float(bias_bits[half], bias_type));
-  }
-};
-
-// Writes `Width` neighbouring pairs of channels. It takes cells: the accumulators of an MMA, which
-// are {lower channel, upper channel} x {even token, odd token}.
-template <int Width>
-class OutputWriter {
-  static_assert(Width == 1 || Width == 2);
-
- public:
-  __device__ OutputWriter(const Schedule& schedule, int first_pair)
-      : schedule_(schedule), problem_(schedule.problem), first_pair_(first_pair) {
+  // Waits for the loads, and comes once before `apply`.
+  __device__ void resolve() {
+    const Scalar type = schedule_.problem.epilogue.bias_type;
 #pragma unroll
-    for (int i = 0; i < Width; ++i) terms_[i].load_scales(schedule, first_pair + i);
-  }
-
-  __device__ int first_pair() const { return first_pair_; }
-
-  __device__ void load_bias() {
-#pragma unroll
-    for (int i = 0; i < Width; ++i) terms_[i].load_bias(schedule_, first_pair_ + i);
-  }
-
-  __device__ void write(int even_token, const Float4 (&cells)[Width],
-                        const float* row_scales) const {
-    const bool both = even_token + 1 < problem_.m;
-    const Float2 row_scale{row_scales ? row_scales[even_token] : 1,
-                           row_scales && both ? row_scales[even_token + 1] : 1};
-    Values even, odd;
+    for (int i = 0; i < 2 * Width; ++i) scales_[i / 2][i % 2] *= schedule_.sum_unit;
+    if (size_of(type) != 2) return;
 #pragma unroll
     for (int i = 0; i < Width; ++i)
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const Scalar bias_type = problem_.epilogue.bias_type;
-        even[half][i] = terms_[i].apply(cells[i][2 * half], half, row_scale[0], bias_type);
-        odd[half][i] = terms_[i].apply(cells[i][2 * half + 1], half, row_scale[1], bias_type);
-      }
-    if (is_plain()) [[likely]] {
-      write_plain(even_token, even);
-      if (both) write_plain(even_token + 1, odd);
-      return;
-    }
-#pragma unroll 1
-    for (int token = even_token; token <= even_token + both; ++token, even = odd)
-      write_fused(token, even);
+      bias_[i] = unpack_pair(arch::as_bits(bias_[i][0]) | arch::as_bits(bias_[i][1]) << 16, type);
+  }
+
+  __device__ float apply(float sum, int i, int half, float row_scale) const {
+    return arch::multiply_add(sum, scales_[i][half] * row_scale, bias_[i][half]);
   }
 
  private:
-  using Values = Vector<Vector<float, Width>, 2>;  // [lower, upper][pair]
+  __device__ int pair(int i) const { return lesser(first_pair_ + i * step_, schedule_.pairs - 1); }
 
-  // Whole words, or single values, with nothing more to compute.
-  __device__ bool is_plain() const {
-    const Epilogue& epilogue = problem_.epilogue;
-    const uintptr_t offsets =
-        reinterpret_cast<uintptr_t>(epilogue.out) / 2 | epilogue.out_stride | schedule_.pairs;
-    return schedule_.plain_output && problem_.weight.n % 2 == 0 && offsets % Width == 0;
-  }
+  const Schedule& schedule_;
+  int first_pair_, step_;
+  Float2 scales_[Width];
+  Float2 bias_[Width] = {};  // raw bits until resolved
+};
 
-  __device__ void write_plain(uint32_t token, const Values& values) const {
-    const Epilogue& epilogue = problem_.epilogue;
-    uint16_t* lower = static_cast<uint16_t*>(epilogue.out) + token * epilogue.out_stride + first_pair_;
+// One token's sums for neighbouring pairs of channels.
+template <int Width>
+using PairSums = Vector<Float2, Width>;
+
+// Writes `Width` neighbouring pairs of channels, for one token at a time.
+template <int Width>
+class OutputWriter {
+ public:
+  ChannelTerms<Width> terms;
+
+  __device__ OutputWriter(const Schedule& schedule, int first_pair)
+      : terms(schedule, first_pair), schedule_(schedule), first_pair_(first_pair) {}
+
+  __device__ int first_pair() const { return first_pair_; }
+
+  // If the schedule has plain output. `index` is that of the first pair's lower channel.
+  __device__ void write_plain(int64_t index, const PairSums<Width>& sums, float row_scale) const {
+    const Epilogue& epilogue = schedule_.problem.epilogue;
+    uint16_t* lower = static_cast<uint16_t*>(epilogue.out) + index;
+    const PairSums<Width> values = scaled(sums, row_scale);
     if constexpr (Width == 1) {
-      const uint32_t both = pack_pair(values[0][0], values[1][0], epilogue.out_type);
+      const uint32_t both = pack_pair(values[0][0], values[0][1], epilogue.out_type);
       lower[0] = static_cast<uint16_t>(both);
       lower[schedule_.pairs] = static_cast<uint16_t>(both >> 16);
+    } else if (epilogue.out_type == Scalar::kFloat16) {
+      write_words<Half>(lower, values);
     } else {
-#pragma unroll
-      for (int half = 0; half < 2; ++half)
-        *reinterpret_cast<uint32_t*>(lower + half * schedule_.pairs) =
-            pack_pair(values[half][0], values[half][1], epilogue.out_type);
+      write_words<Bfloat16>(lower, values);
     }
   }
 
-  __device__ void write_fused(int token, Values values) const {
-    const Epilogue& epilogue = problem_.epilogue;
+  __device__ void write(int token, const PairSums<Width>& sums, float row_scale) const {
+    const Epilogue& epilogue = schedule_.problem.epilogue;
+    PairSums<Width> values = scaled(sums, row_scale);
+    // The upper half takes the lower one's place, so that the code is there once.
 #pragma unroll 1
-    for (int half = 0; half < (epilogue.gated ? 1 : 2); ++half, values[0] = values[1]) {
+    for (int half = 0; half < (epilogue.gated ? 1 : 2); ++half) {
       const int first = half * schedule_.pairs + first_pair_;
-      const int end = half ? problem_.weight.n : schedule_.pairs;
-      uint32_t residual_bits[Width] = {};
+      const int count = (half ? schedule_.problem.weight.n : schedule_.pairs) - first;
+      float results[Width];
 #pragma unroll
-      for (int i = 0; i < Width; ++i)
-        if (epilogue.residual && first + i < end)
-          residual_bits[i] = load_bits(epilogue.residual, token * epilogue.residual_stride + first + i,
-                                       epilogue.residual_type);
+      for (int i = 0; i < Width; ++i) results[i] = values[i][0], values[i][0] = values[i][1];
+      if (epilogue.activation != Activation::kNone) {
 #pragma unroll
-      for (int i = 0; i < Width; ++i) {
-        float value = values[0][i];
-        if (epilogue.activation != Activation::kNone) value = activate(value, epilogue.activation);
-        if (epilogue.gated) value = arch::multiply(value, values[1][i]);
-        value = arch::add(value, to_float(residual_bits[i], epilogue.residual_type));
-        if (first + i < end)
-          store_float(epilogue.out, token * epilogue.out_stride + first + i, epilogue.out_type, value);
+        for (int i = 0; i < Width; ++i) results[i] = activate(results[i], epilogue.activation);
+      }
+      if (epilogue.gated) {
+#pragma unroll
+        for (int i = 0; i < Width; ++i) results[i] = arch::multiply(results[i], values[i][1]);
+      }
+      if (epilogue.residual) add_residual(results, token * epilogue.residual_stride + first, count);
+      store(results, token * epilogue.out_stride + first, count);
+    }
+  }
+
+ private:
+  __device__ PairSums<Width> scaled(PairSums<Width> sums, float row_scale) const {
+#pragma unroll
+    for (int i = 0; i < 2 * Width; ++i)
+      sums[i / 2][i % 2] = terms.apply(sums[i / 2][i % 2], i / 2, i % 2, row_scale);
+    return sums;
+  }
+
+  template <class T>
+  __device__ void write_words(uint16_t* lower, const PairSums<Width>& values) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      Vector<uint32_t, Width / 2> words;
+#pragma unroll
+      for (int i = 0; i < Width; i += 2)
+        words[i / 2] = arch::pack_pair<T>(values[i][half], values[i + 1][half]);
+      *reinterpret_cast<decltype(words)*>(lower + half * schedule_.pairs) = words;
+    }
+  }
+
+  __device__ void add_residual(float (&results)[Width], int64_t index, int count) const {
+    const Epilogue& epilogue = schedule_.problem.epilogue;
+    uint32_t bits[Width];
+#pragma unroll
+    for (int i = 0; i < Width; ++i)
+      bits[i] = i < count ? load_bits(epilogue.residual, index + i, epilogue.residual_type) : 0;
+#pragma unroll
+    for (int i = 0; i < Width; ++i)
+      results[i] = arch::add(results[i], to_float(bits[i], epilogue.residual_type));
+  }
+
+  __device__ void store(const float (&results)[Width], int64_t index, int count) const {
+    const Epilogue& epilogue = schedule_.problem.epilogue;
+    if constexpr (Width == 4) {
+      if (schedule_.aligned_output) {
+        *reinterpret_cast<Vector<uint32_t, 2>*>(static_cast<uint16_t*>(epilogue.out) + index) = {
+            pack_pair(results[0], results[1], epilogue.out_type),
+            pack_pair(results[2], results[3], epilogue.out_type)};
+        return;
       }
     }
+#pragma unroll
+    for (int i = 0; i < Width; ++i)
+      if (i < count) store_float(epilogue.out, index + i, epilogue.out_type, results[i]);
   }
 
   const Schedule& schedule_;
-  const Problem& problem_;
   int first_pair_;
-  PairTerms terms_[Width];
 };
 
 }  // namespace mixgemm

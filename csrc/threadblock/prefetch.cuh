@@ -1,5 +1,5 @@
 // Asks for a block's weights to be brought into L2, which holds far more than the block can. That
-// keeps DRAM busy while the kernel ahead finishes. One warp calls these, a lane for each strip.
+// keeps DRAM busy while the kernel ahead finishes.
 #pragma once
 
 #include "arch/memory.cuh"
@@ -8,30 +8,22 @@
 
 namespace mixgemm {
 
+// Codes and records. One warp calls it, a lane for each strip.
 template <class Config>
-__device__ inline void prefetch_codes(const Schedule& schedule, int first_strip, Range chunks) {
-  constexpr int kChunkBytes = chunk_bytes(Config::kBits);
-  const int strip = first_strip + lane_index();
-  if (chunks.count <= 0 || lane_index() >= schedule.block_strips || strip >= schedule.strips) return;
-  arch::prefetch_to_l2(schedule.problem.weight.codes + strip * schedule.strip_code_bytes +
-                           int64_t{chunks.first} * kChunkBytes,
-                       chunks.count * kChunkBytes);
-}
-
-// The first `lookahead` of the chunks, with their records.
-template <class Config>
-__device__ inline void prefetch_weights(const Schedule& schedule, int first_strip, Range chunks,
-                                        int lookahead) {
-  const int strip = first_strip + lane_index(), count = lesser(chunks.count, lookahead);
+__device__ inline void prefetch_weights(const Schedule& schedule, int first_strip, Range chunks) {
+  const int strip = first_strip + lane_index(), count = chunks.count;
   if (count <= 0 || lane_index() >= schedule.block_strips || strip >= schedule.strips) return;
   if (Config::kGrouped && schedule.record_bytes > 0) {
     const int first = schedule.group_of_step(chunks.first * kChunkSteps);
     const int last = schedule.group_of_step((chunks.first + count) * kChunkSteps - 1);
-    arch::prefetch_to_l2(schedule.problem.weight.records + strip * schedule.strip_record_bytes +
-                             first * schedule.record_bytes,
-                         (last - first + 1) * schedule.record_bytes);
+    arch::prefetch_to_l2(
+        schedule.records + strip * schedule.strip_record_bytes + first * schedule.record_bytes,
+        (last - first + 1) * schedule.record_bytes);
   }
-  prefetch_codes<Config>(schedule, first_strip, {chunks.first, count});
+  constexpr int kChunkBytes = chunk_bytes(Config::kBits);
+  arch::prefetch_to_l2(
+      schedule.codes + strip * schedule.strip_code_bytes + int64_t{chunks.first} * kChunkBytes,
+      count * kChunkBytes);
 }
 
 // One thread calls it.

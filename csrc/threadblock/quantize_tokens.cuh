@@ -92,7 +92,8 @@ class SharedTokens {
       const uint32_t near = load_pair(token, column), far = load_pair(token, column + 8);
       if (!by_rows()) {
         rule = quantizer(warp_maximum(greater(larger_half(near), larger_half(far))));
-        if (lane_index() == 0) scales_[chunk * block_scale_stride(problem_.m) + token] = rule.scale();
+        if (lane_index() == 0)
+          scales_[chunk * block_scale_stride(problem_.m) + token] = rule.scale();
       }
       const Float2 a = unpack_pair(near, problem_.x.type), b = unpack_pair(far, problem_.x.type);
       codes_[(token * chunks + chunk) * 32 + lane_index()] = rule.codes(a[0], b[0], a[1], b[1]);

@@ -1,4 +1,4 @@
-// A ring of stages between one producing thread and the consuming warps. Each stage has a barrier
+// A ring of stages between two producing threads and the consuming warps. Each stage has a barrier
 // that says it is full, and one that says it is free again.
 #pragma once
 
@@ -11,7 +11,6 @@ struct RingLayout {
   int stages;
   int stage_bytes;
   int barriers_at;
-  bool paired;  // two blocks fill each other's stages, so a stage is free when both are done
 };
 
 // Each thread walks the ring with a copy of its own.
@@ -19,11 +18,12 @@ class Ring {
  public:
   __device__ explicit Ring(const RingLayout& layout) : layout_(layout) {}
 
+  // A whole warp calls it.
   __device__ void init_barriers(int consumer_warps) const {
 #pragma unroll 1
-    for (int slot = 0; slot < layout_.stages; ++slot) {
-      arch::init_barrier(full(slot), 1);
-      arch::init_barrier(free(slot), consumer_warps * (layout_.paired ? 2 : 1));
+    for (int slot = lane_index(); slot < layout_.stages; slot += 32) {
+      arch::init_barrier(full(slot), 2);
+      arch::init_barrier(free(slot), consumer_warps);
     }
     arch::publish_barriers();
   }
@@ -41,12 +41,7 @@ class Ring {
 
   // A whole warp calls it. A negative slot is none.
   __device__ void release(int slot) const {
-    if (slot < 0) return;
-    if (layout_.paired) {
-      if (lane_index() < 2) arch::arrive_in_block(free(slot), lane_index());
-    } else if (lane_index() == 0) {
-      arch::arrive(free(slot));
-    }
+    arch::arrive_if(slot >= 0 && lane_index() == 0, free(slot));
   }
 
  private:

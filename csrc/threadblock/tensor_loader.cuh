@@ -15,7 +15,7 @@ struct InputMaps {
   arch::TensorMap block_scales;  // [chunk][token]
 };
 
-// One thread uses it.
+// One thread loads the weights, and another the activations.
 template <class Config>
 class TensorLoader {
   static constexpr int kTokens = Config::kWarpTokens;
@@ -23,35 +23,32 @@ class TensorLoader {
 
  public:
   __device__ TensorLoader(const Schedule& schedule, const StageLayout& layout,
-                          const InputMaps& maps, bool paired)
-      : schedule_(schedule), layout_(layout), maps_(maps), paired_(paired) {}
+                          const InputMaps& maps)
+      : schedule_(schedule), layout_(layout), maps_(maps) {}
 
   __device__ int depth() const { return schedule_.slices * Config::kWarpDepth; }
 
-  // Comes first, and tells the stage's barrier of both loads.
   __device__ void load_weights(const Ring& ring, const BlockPosition& block, int column) const {
-    const int weight_bytes = layout_.strip_code_bytes + layout_.strip_record_bytes;
-    arch::arrive_expecting(ring.full_barrier(),
-                           layout_.codes_at + schedule_.block_strips * weight_bytes +
-                               (has_block_scales() ? schedule_.slices * kTokens * 4 : 0));
+    arch::arrive_expecting(
+        ring.full_barrier(),
+        schedule_.block_strips * (layout_.strip_code_bytes + layout_.strip_record_bytes));
     arch::load_box(ring.stage() + layout_.codes_at, maps_.codes, 0,
-                   column / kAtomDepth * (Config::kBits / 4), block.first_strip, ring.full_barrier());
+                   static_cast<uint32_t>(column) / kAtomDepth * (Config::kBits / 4),
+                   block.first_strip, ring.full_barrier());
     if (Config::kGrouped && layout_.groups > 0)
       arch::load_box(ring.stage() + layout_.records_at, maps_.records, 0,
-                     schedule_.group_of_step(column / kStepDepth), block.first_strip,
-                     ring.full_barrier());
+                     schedule_.group_of_step(static_cast<uint32_t>(column) / kStepDepth),
+                     block.first_strip, ring.full_barrier());
   }
 
-  // Paired blocks have the same tokens, and each fetches half of them for both.
   __device__ void load_activations(const Ring& ring, const BlockPosition& block, int column) const {
-    const int token = paired_ ? blockIdx.x % 2 * (kTokens / 2) : 0;
-    uint8_t* panel = ring.stage() + token * kPanelBytes;
+    arch::arrive_expecting(
+        ring.full_barrier(),
+        layout_.codes_at + (has_block_scales() ? schedule_.slices * kTokens * 4 : 0));
+    uint8_t* panel = ring.stage();
 #pragma unroll 1
     for (int at = column; at < column + depth(); at += kPanelColumns) {
-      if (paired_)
-        arch::multicast_box(panel, maps_.x, at, block.first_token + token, ring.full_barrier());
-      else
-        arch::load_box(panel, maps_.x, at, block.first_token, ring.full_barrier());
+      arch::load_box(panel, maps_.x, at, block.first_token, ring.full_barrier());
       panel += kTokens * kPanelBytes;
     }
     if (has_block_scales())
@@ -67,7 +64,6 @@ class TensorLoader {
   const Schedule& schedule_;
   const StageLayout& layout_;
   const InputMaps& maps_;
-  bool paired_;
 };
 
 }  // namespace mixgemm

@@ -25,20 +25,18 @@ class TensorStore {
     const int group = threadIdx.x / 128;
     const bool leader = threadIdx.x % 128 == 0;
     uint8_t* box = boxes + group * kBytes;
-    PairTerms terms[kStrips];
-#pragma unroll
-    for (int s = 0; s < kStrips; ++s) {
-      terms[s].load_scales(schedule, (strip + s) * kStripPairs + quad_index());
-      terms[s].load_bias(schedule, (strip + s) * kStripPairs + quad_index());
-    }
+    ChannelTerms<kStrips> terms(schedule, strip * kStripPairs + quad_index(), kStripPairs);
+    terms.request_bias();
+    const RowScales rows(schedule.problem, first_token);
     if (leader) arch::wait_for_box_reads();
     arch::sync_threads(kFirstBarrier + group, 128);
+    terms.resolve();
     if constexpr (!Config::kInteger)
-      fill<typename Config::Input>(schedule, box, sums, terms, first_token);
+      fill<typename Config::Input>(box, sums, terms, rows);
     else if (schedule.problem.epilogue.out_type == Scalar::kFloat16)
-      fill<Half>(schedule, box, sums, terms, first_token);
+      fill<Half>(box, sums, terms, rows);
     else
-      fill<Bfloat16>(schedule, box, sums, terms, first_token);
+      fill<Bfloat16>(box, sums, terms, rows);
     arch::publish_to_copies();
     arch::sync_threads(kFirstBarrier + group, 128);
     if (leader) arch::store_box(map, strip * kStripPairs, first_token, 0, box);
@@ -52,36 +50,52 @@ class TensorStore {
  private:
   static constexpr int kFirstBarrier = 2;
 
-  __device__ static float row_scale(const Problem& problem, int token) {
-    const float* scales = problem.epilogue.row_scales;
-    return Config::kInteger && scales ? scales[lesser(token, problem.m - 1)] : 1;
-  }
+  static constexpr int kScaleWords = Config::kInteger ? ceil_div(kTokens, 32) : 1;
+
+  // The tile's row scales, spread over a warp's lanes so that all the loads are in flight at once.
+  struct RowScales {
+    float words[kScaleWords];
+
+    __device__ RowScales(const Problem& problem, int first_token) {
+      const float* scales = Config::kInteger ? problem.epilogue.row_scales : nullptr;
+#pragma unroll
+      for (int i = 0; i < kScaleWords; ++i)
+        words[i] = scales ? scales[lesser(first_token + 32 * i + lane_index(), problem.m - 1)] : 1;
+    }
+
+    __device__ float at(int tile, int odd) const {
+      if constexpr (!Config::kInteger) return 1;
+      return arch::shuffle(words[tile / 4 % kScaleWords], tile % 4 * 8 + 2 * lane_in_quad() + odd);
+    }
+  };
 
   template <class T>
-  __device__ static void fill(const Schedule& schedule, uint8_t* box,
-                              const WarpgroupSums<Config>& sums, const PairTerms (&terms)[kStrips],
-                              int first_token) {
+  __device__ static void fill(uint8_t* box, const WarpgroupSums<Config>& sums,
+                              const ChannelTerms<kStrips>& terms, const RowScales& rows) {
     // Matrix i of a stmatrix is half i % 2 of token tile i / 2.
     const int lane = lane_index(), row = lane / 16 * 8 + lane % 8;
     const int swizzle = kRowBytes == 128 ? row % 8 : row % 8 / 2;
-    uint8_t* rows = box + (lane / 8 % 2 * kTokens + row) * kRowBytes;
-    const Scalar bias_type = schedule.problem.epilogue.bias_type;
+    uint8_t* start = box + (lane / 8 % 2 * kTokens + row) * kRowBytes;
 #pragma unroll
-    for (int tile = 0; tile < Config::kTokenTiles; tile += 2)
+    for (int tile = 0; tile < Config::kTokenTiles; tile += 2) {
+      const float scales[2][2] = {{rows.at(tile, 0), rows.at(tile, 1)},
+                                  {rows.at(tile + 1, 0), rows.at(tile + 1, 1)}};
 #pragma unroll
       for (int s = 0; s < kStrips; ++s) {
         Word4 matrices;
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
-          const int half = i % 2, token = first_token + 8 * (tile + i / 2) + 2 * lane_in_quad();
+          const int half = i % 2;
           const Float4& cell = sums[s][tile + i / 2];
-          matrices[i] = arch::pack_pair<T>(
-              terms[s].apply(cell[2 * half], half, row_scale(schedule.problem, token), bias_type),
-              terms[s].apply(cell[2 * half + 1], half, row_scale(schedule.problem, token + 1), bias_type));
+          matrices[i] =
+              arch::pack_pair<T>(terms.apply(cell[2 * half], s, half, scales[i / 2][0]),
+                                 terms.apply(cell[2 * half + 1], s, half, scales[i / 2][1]));
         }
         const int unit = threadIdx.x / 32 % 4 * kStrips + s;
-        arch::store_matrices_transposed(rows + 8 * tile * kRowBytes + 16 * (unit ^ swizzle), matrices);
+        arch::store_matrices_transposed(start + 8 * tile * kRowBytes + 16 * (unit ^ swizzle),
+                                        matrices);
       }
+    }
   }
 };
 

@@ -45,70 +45,67 @@ struct AtomCodes {
   }
 };
 
-// Gives code - zero, exactly, as 16-bit floats. A code is dropped into the low mantissa bits of a
-// power of two whose last place is worth one, and that power plus the zero is subtracted.
-template <class T, int Bits, bool HasZeros>
+// What an unpacked 16-bit one is worth. The epilogue multiplies by it.
+template <class T>
+inline constexpr float kUnpackedUnit = kScalarOf<T> == Scalar::kBfloat16 ? 64 : 1;
+
+// Gives (code - zero) / kUnpackedUnit, exactly, in a mask and a multiply-add for each pair.
+//
+// A float16 takes the code in the low mantissa bits of 1024, whose last place is worth one.
+// bfloat16's mantissa is a bit too short for that. But its subnormals and first binade count evenly
+// from 0 to 255, so a bare byte is already a number, only one that needs scaling up.
+template <class T, int Bits>
 class FloatUnpacker {
  public:
   // The zeros that keep code - zero exact in bfloat16's eight bits.
-  static constexpr float kLeastZero = Bits == 4 ? -112 : 0;
-  static constexpr float kGreatestZero = Bits == 4 ? 127 : 255;
+  static constexpr float kLeastZero = Bits == 4 ? -240 : 0;
+  static constexpr float kGreatestZero = 255;
 
-  __device__ FloatUnpacker() { set_zero_bytes(0x0101 << (Bits - 1)); }
+  __device__ FloatUnpacker() {
+    set_zero(0, 1 << (Bits - 1));
+    set_zero(1, 1 << (Bits - 1));
+  }
 
   // The lower channel's zero, then the upper one's.
   __device__ void set_zero_bytes(uint32_t zeros) {
-    const uint32_t lower = arch::permute_bytes(zeros, 0, 0x4040);
-    const uint32_t upper = arch::permute_bytes(zeros, 0, 0x4141);
-    if constexpr (kSignedBytes) {
-      bias_[0] = signed_bytes(lower ^ kByteSigns);
-      bias_[1] = signed_bytes(upper ^ kByteSigns);
-    } else {
-      bias_[0] = lower + kMagic;
-      bias_[1] = kHighNibbles ? 16 * upper + 0x54005400 : upper + kMagic;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const uint32_t zero = arch::permute_bytes(zeros, 0, half ? 0x4141 : 0x4040);
+      if constexpr (kHalf)
+        addends_[half] = is_high(half) ? 16 * zero + 0xd400d400 : zero + 0xe400e400;  // -64, -1024
+      else
+        addends_[half] = arch::multiply_pairs<T>(zero, 0xff00ff00);  // -2^127
     }
   }
 
   __device__ void set_zero(int half, float zero) {
-    const float base = kSignedBytes ? -128 : !kHalf ? 128 : kHighNibbles && half ? 64 : 1024;
-    bias_[half] = arch::pack_pair<T>(base + zero, base + zero);
+    const float addend = -(zero + (!kHalf ? 0 : is_high(half) ? 64 : 1024)) / kUnpackedUnit<T>;
+    addends_[half] = arch::pack_pair<T>(addend, addend);
   }
 
   __device__ Word4 operator()(const AtomCodes<Bits>& codes, int j) const {
+    constexpr uint32_t kFlip = (kHalf ? 0x64006400 : 0) | (Bits == 8 ? 0x00800080 : 0);
     Word4 fragment;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int half = i % 2;
       const uint32_t word = codes.planes[Bits == 8 ? half : 0][j] >> 8 * (i / 2);
-      uint32_t biased;
-      if constexpr (kSignedBytes)
-        biased = signed_bytes(word);
-      else if constexpr (Bits == 8)
-        biased = arch::mask_and_flip(word, 0x00ff00ff, kMagic | kByteSigns);
-      else if (kHighNibbles && half)  // under 64.0, bit 4 is worth one: no shift
-        biased = arch::mask_and_flip(word, 0x00f000f0, 0x54005400);
-      else
-        biased = arch::mask_and_flip(word >> 4 * half, 0x000f000f, kMagic);
+      const uint32_t mask = Bits == 8 ? 0x00ff00ff : half ? 0x00f000f0 : 0x000f000f;
+      // 1 or 2^127, and a sixteenth of that for a high nibble.
+      const uint32_t gain = kHalf ? (is_high(half) ? 0x2c002c00 : 0x3c003c00)
+                                  : (is_high(half) ? 0x7d007d00 : 0x7f007f00);
       fragment[i] =
-          kSignedBytes && !HasZeros ? biased : arch::subtract_pairs<T>(biased, bias_[half]);
+          arch::multiply_add_pairs<T>(arch::mask_and_flip(word, mask, kFlip), gain, addends_[half]);
     }
     return fragment;
   }
 
  private:
   static constexpr bool kHalf = kScalarOf<T> == Scalar::kFloat16;
-  static constexpr bool kHighNibbles = kHalf && Bits == 4;
-  static constexpr bool kSignedBytes = !kHalf && Bits == 8;
-  static constexpr uint32_t kMagic = kHalf ? 0x64006400 : 0x43004300;  // 1024 and 128
-  static constexpr uint32_t kByteSigns = 0x00800080;
 
-  // bfloat16 has room for seven bits: (128 + those) - (128 or 256, by the sign bit).
-  __device__ static uint32_t signed_bytes(uint32_t word) {
-    return arch::subtract_pairs<T>(arch::mask_and_flip(word, 0x007f007f, kMagic),
-                                   arch::mask_and_flip(word, kByteSigns, kMagic));
-  }
+  static constexpr bool is_high(int half) { return Bits == 4 && half == 1; }
 
-  uint32_t bias_[2];
+  uint32_t addends_[2];
 };
 
 // Gives (code - zero) / kUnit as signed bytes. Only int4 leaves room for a zero of its own.

@@ -18,8 +18,7 @@ template <class Config, bool Wide = Config::kMode == ScaleMode::kAffine>
 class Dequantizer {
   using T = typename Config::Input;
   static constexpr ScaleMode kMode = Config::kMode;
-  using Unpacker = FloatUnpacker<T, Config::kBits,
-                                 kMode == ScaleMode::kGroupZero || kMode == ScaleMode::kAffine>;
+  using Unpacker = FloatUnpacker<T, Config::kBits>;
 
  public:
   __device__ void start(const PackedWeight& weight, int strip) {
@@ -82,8 +81,8 @@ class Dequantizer {
                               : zeros[half] - offsets[half] * arch::fast_reciprocal(scales[half]);
       const float zero = rintf(fminf(fmaxf(ideal, Unpacker::kLeastZero), Unpacker::kGreatestZero));
       unpack_.set_zero(half, zero);
-      rest_[half] =
-          twice(gain_[half] * arch::multiply_add(zero - zeros[half], scales[half], offsets[half]));
+      const float rest = arch::multiply_add(zero - zeros[half], scales[half], offsets[half]);
+      rest_[half] = twice(rest * (gain_[half] / kUnpackedUnit<T>));
     }
   }
 
@@ -95,9 +94,8 @@ class Dequantizer {
 // float16 scales under bfloat16 activations get a main loop of their own, with a wide dequantizer,
 // so that other weights do not pay for them.
 template <class Config>
-inline constexpr bool kMayNeedWideScales =
-    kScalarOf<typename Config::Input> == Scalar::kBfloat16 && Config::kGrouped &&
-    Config::kMode != ScaleMode::kAffine;
+inline constexpr bool kMayNeedWideScales = kScalarOf<typename Config::Input> == Scalar::kBfloat16 &&
+                                           Config::kGrouped && Config::kMode != ScaleMode::kAffine;
 
 template <class Config>
 using WideDequantizer =

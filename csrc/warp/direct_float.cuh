@@ -18,7 +18,8 @@ class DirectFloatProduct {
   // With few tokens it is cheaper, and more exact, to scale a group's sums than its weights. An
   // affine group may be smaller than the atom that each MMA draws on.
   static constexpr bool kScalesWeights = kMode == ScaleMode::kAffine;
-  static constexpr bool kScalesOutput = !Config::kGrouped || (kScalesWeights && kNeedsChannelFactor<T>);
+  static constexpr bool kScalesOutput =
+      !Config::kGrouped || (kScalesWeights && kNeedsChannelFactor<T>);
 
   // Quad g has token g of each tile, and its lane t the 16 columns of step t, to match by_units.
   struct Inputs {
@@ -104,7 +105,7 @@ class DirectFloatProduct {
 
   __device__ void multiply_group(Float4 (&into)[kTiles], const Codes (&codes)[kChunkAtoms],
                                  const Record<kMode>& record, const Inputs& x) const {
-    FloatUnpacker<T, Config::kBits, kMode == ScaleMode::kGroupZero> unpack;
+    FloatUnpacker<T, Config::kBits> unpack;
     if constexpr (kMode == ScaleMode::kGroupZero) unpack.set_zero_bytes(record.zero_bytes);
     Float4 group[kTiles] = {};
 #pragma unroll

@@ -158,7 +158,8 @@ class Dp4aProduct {
 #pragma unroll
           for (int i = 0; i < 4; ++i) {
             const uint32_t word = x.units[i % 2][a][j];
-            dots_[s][i] = arch::dp4a(group.unpack(weights.codes[s][a], j, i / 2), word, dots_[s][i]);
+            dots_[s][i] =
+                arch::dp4a(group.unpack(weights.codes[s][a], j, i / 2), word, dots_[s][i]);
             if (kAffine && i < 2) totals[i] = arch::dp4a(kFourOnes, word, totals[i]);
           }
         if (kAffine || (Config::kGrouped && a == kChunkAtoms - 1)) {

@@ -38,7 +38,8 @@ struct Record<ScaleMode::kAffine> {
   }
 
   __device__ Float2 zeros(const RecordFormat& format, int bits) const {
-    if (format.zeros != Scalar::kUint8) return floats(zeros_, format.zeros, format.default_zero(bits));
+    if (format.zeros != Scalar::kUint8)
+      return floats(zeros_, format.zeros, format.default_zero(bits));
     return {static_cast<float>(zeros_[0] & 255), static_cast<float>(zeros_[0] >> 8)};
   }
 
@@ -69,7 +70,8 @@ struct Record<ScaleMode::kAffine> {
 // The entry of `channel_scales` for this quad's pair in a strip.
 __device__ inline Float2 load_channel_scales(const PackedWeight& weight, int strip) {
   const int inside = lesser(strip, weight.strips() - 1);
-  return reinterpret_cast<const Float2*>(weight.channel_scales)[inside * kStripPairs + quad_index()];
+  return reinterpret_cast<const Float2*>(
+      weight.channel_scales)[inside * kStripPairs + quad_index()];
 }
 
 }  // namespace mixgemm

@@ -25,7 +25,8 @@ class StagedFloatProduct {
  public:
   __device__ StagedFloatProduct(const Schedule& schedule, int first_strip) : schedule_(schedule) {
 #pragma unroll
-    for (int s = 0; s < kStrips; ++s) dequantize_[s].start(schedule.problem.weight, first_strip + s);
+    for (int s = 0; s < kStrips; ++s)
+      dequantize_[s].start(schedule.problem.weight, first_strip + s);
   }
 
   __device__ void multiply(WarpSums<Config>& sums, const WarpStage& stage) {

@@ -34,14 +34,16 @@ template <class Config, class Dequantize>
 class WarpgroupFloatProduct {
   static constexpr int kStrips = kGroupWarpStrips<Config>;
   static constexpr int kWork = kStrips * Config::kWarpTokens;
-  // Two batches are in registers at once. Each must keep the tensor cores busy for a wgmma's latency.
-  static constexpr int kBatch = kWork > 256 ? 1 : kWork > 64 || kStrips > 1 ? 2 : 4;
+  // Two batches are in registers at once. Each must keep the tensor cores busy for a wgmma's
+  // latency.
+  static constexpr int kBatch = kWork > 256 ? 1 : kWork > 32 || kStrips > 1 ? 2 : 4;
 
  public:
   __device__ WarpgroupFloatProduct(const Schedule& schedule, int first_strip)
       : schedule_(schedule) {
 #pragma unroll
-    for (int s = 0; s < kStrips; ++s) dequantize_[s].start(schedule.problem.weight, first_strip + s);
+    for (int s = 0; s < kStrips; ++s)
+      dequantize_[s].start(schedule.problem.weight, first_strip + s);
   }
 
   // Calls `release_previous` as soon as the stage before this one is no longer read.

@@ -26,13 +26,12 @@ class WeightStream {
 
  public:
   __device__ WeightStream(const Schedule& schedule, int first_strip) : schedule_(schedule) {
-    const PackedWeight& weight = schedule.problem.weight;
 #pragma unroll
     for (int s = 0; s < kStrips; ++s) {
       // Past the last strip, it is read again and the sums are dropped.
       const uint32_t strip = lesser(first_strip + s, schedule.strips - 1);
-      codes_[s] = weight.codes + strip * schedule.strip_code_bytes + Codes::lane_offset();
-      records_[s] = weight.records + strip * schedule.strip_record_bytes;
+      codes_[s] = schedule.codes + strip * schedule.strip_code_bytes + Codes::lane_offset();
+      records_[s] = schedule.records + strip * schedule.strip_record_bytes;
     }
   }
 
@@ -44,7 +43,12 @@ class WeightStream {
       for (int a = 0; a < kChunkAtoms; ++a)
         into.codes[s][a] = Codes::by_units(codes + a * atom_bytes(Config::kBits));
     }
-    if (!Config::kGrouped || (Config::kInteger && schedule_.record_bytes == 0)) return;
+    if (Config::kGrouped && (!Config::kInteger || schedule_.record_bytes > 0))
+      load_records(into, chunk);
+  }
+
+ private:
+  __device__ void load_records(WeightChunk<Config>& into, uint32_t chunk) const {
 #pragma unroll
     for (int a = 0; a < WeightChunk<Config>::kRecords; ++a) {
       const int step = Config::kMode == ScaleMode::kAffine ? a * kAtomSteps + lane_in_quad() : 0;
@@ -56,7 +60,6 @@ class WeightStream {
     }
   }
 
- private:
   const Schedule& schedule_;
   const uint8_t* codes_[kStrips];
   const uint8_t* records_[kStrips];

@@ -7,15 +7,13 @@ import numpy as np
 from mixgemm.dispatch import tuned
 from mixgemm.dispatch.cost import estimate
 from mixgemm.dispatch.gpus import Gpu
-from mixgemm.dispatch.kernels import multiplying_warps
+from mixgemm.dispatch.kernels import most_fused_tokens
 from mixgemm.dispatch.legal import legal_tiles, require_legal
 from mixgemm.dispatch.problem import Problem
 from mixgemm.dispatch.tile import Tile, parse_tile
 
-# Every block quantizes the tokens for itself. Past this many chunks a warp, that takes longer than
-# a kernel of its own.
-_MOST_FUSED_CHUNKS = 6
-_MOST_FUSED_BYTES = 16 << 10
+# Few tokens of a weight this large are bound by memory, which a part of the GPU cannot saturate.
+_FEW_TOKENS, _LEAST_BYTES_TO_FILL, _LEAST_FILL = 8, 1 << 20, 2 / 3
 
 
 def choose_tile(problem: Problem, gpu: Gpu, tile: Tile | str | None = None) -> Tile:
@@ -32,7 +30,9 @@ def choose_tile(problem: Problem, gpu: Gpu, tile: Tile | str | None = None) -> T
 def ranked_tiles(problem: Problem, gpu: Gpu) -> tuple[Tile, ...]:
     """The legal tiles, cheapest first."""
     costs = estimate(problem, gpu)
-    ranked = tuple(costs.tiles[i] for i in np.argsort(costs.microseconds, kind="stable"))
+    must_fill = problem.m <= _FEW_TOKENS and problem.weight_bytes >= _LEAST_BYTES_TO_FILL
+    underfilled = must_fill & (costs.blocks < _LEAST_FILL * gpu.sms)
+    ranked = tuple(costs.tiles[i] for i in np.lexsort((costs.microseconds, underfilled)))
     if not problem.batch_invariant:
         return ranked
     invariant = set(legal_tiles(problem, gpu))
@@ -40,13 +40,7 @@ def ranked_tiles(problem: Problem, gpu: Gpu) -> tuple[Tile, ...]:
 
 
 def fuses_quantizer(problem: Problem, tile: Tile) -> bool:
-    return (
-        tile.family in ("decode", "dp4a")
-        and tile.split_k == 1
-        and problem.m <= tile.threadblock[0]
-        and problem.m * problem.k <= _MOST_FUSED_BYTES
-        and problem.m * problem.chunks <= _MOST_FUSED_CHUNKS * multiplying_warps(tile)
-    )
+    return problem.m <= most_fused_tokens(tile, problem)
 
 
 @lru_cache(maxsize=1 << 16)

@@ -23,7 +23,21 @@ from mixgemm.dispatch.tile import Tile
 Values = NDArray[np.float64]  # one for each tile
 
 LIMITS = ("dram", "l2", "sm_bandwidth", "tensor_cores", "issue_slots", "latency")
-EXTRAS = ("launch", "waves", "epilogue", "split", "warps", "crowding")
+EXTRAS = (
+    "launch",
+    "no_overlap",
+    "waves",
+    "epilogue",
+    "cluster",
+    "exchange",
+    "second_kernel",
+    "warps",
+    "crowding",
+    "last_block",
+    "turns",
+    "quantizer",
+    "fused_quantizer",
+)
 TERMS = LIMITS + EXTRAS
 SOFTNESS = 3  # the limits combine as a norm of this order
 
@@ -31,7 +45,8 @@ _L2_BYTES_PER_CYCLE = 24  # for each SM, when all are loading
 _SM_BYTES_PER_CYCLE = 48
 _LOAD_CYCLES = 700
 # Dense 16-bit multiply-adds of one SM in a cycle, with float32 sums.
-_TENSOR_RATES = {80: 1024, 86: 256, 87: 512, 89: 256, 90: 2048}
+_MMA_RATES = {80: 1024, 86: 256, 89: 256, 120: 256}
+_WGMMA_RATE = 2048
 
 
 @dataclass(frozen=True)
@@ -70,28 +85,41 @@ def count_terms(problem: Problem, gpu: Gpu) -> Costs:
     depth = np.ceil(problem.chunks / t.split) * CHUNK
     turns = np.ceil(depth / t.k)
     tokens = m / token_tiles
-    block_bytes = depth * (t.n * problem.weight_bytes / (problem.strips * STRIP * problem.k) + tokens * element)
+    block_bytes = depth * (
+        t.n * problem.weight_bytes / (problem.strips * STRIP * problem.k) + tokens * element
+    )
     fragments = per_sm * t.n / STRIP * turns * t.k / 16  # of 16 x 16 weights
     schedulers = np.minimum(4, together * t.warps)
-    tensor_rate = _TENSOR_RATES.get(gpu.arch, 1024) * (2 if problem.integer else 1)
-    sums = t.n * tokens * t.slices
-    scratch = np.where(t.second_kernel, 8.0 * m * problem.n * t.split, 0)
+    alone = schedulers / (together * t.warps)
+    tensor_rate = t.tensor_rate * (2 if problem.integer else 1)
+    sums = t.n * tokens
     memory = problem.weight_bytes + m * (problem.k * element + 2 * problem.n)
+    dram = np.full_like(blocks, memory / gpu.memory_bytes_per_second * gpu.clock_hz)
+    fused = problem.integer & (m <= t.most_fused_tokens)
 
     cycles = {
-        "dram": np.full_like(blocks, memory / gpu.memory_bytes_per_second * gpu.clock_hz),
+        "dram": dram,
         "l2": blocks * block_bytes / (gpu.sms * _L2_BYTES_PER_CYCLE),
         "sm_bandwidth": per_sm * block_bytes / _SM_BYTES_PER_CYCLE,
-        "tensor_cores": fragments * 256 * t.m / tensor_rate * 4 / schedulers,
-        "issue_slots": fragments * 16 / schedulers * (1 + schedulers / (together * t.warps)),
+        # A lone warp on a scheduler leaves gaps between its instructions.
+        "tensor_cores": fragments * 1024 * t.m / tensor_rate / schedulers * (1 + 0.3 * alone),
+        "issue_slots": fragments * 12 / schedulers * (1 + 2 * alone),
         "latency": waves * turns * _LOAD_CYCLES / t.in_flight,
         "launch": np.full_like(blocks, 2000),
-        "waves": np.where(t.persistent, 1, waves) * _LOAD_CYCLES,
-        "epilogue": per_sm * sums / np.where(t.persistent, 64, 16) + scratch / (gpu.sms * 16),
-        "split": np.where(t.second_kernel, 4000, waves * 200 * np.log2(t.split)),
+        "no_overlap": np.full_like(blocks, 0 if gpu.hopper else 1500),
+        "waves": np.where(t.persistent, 0, waves) * _LOAD_CYCLES,
+        "epilogue": per_sm * sums * t.slices / np.where(t.persistent, 32, 16),
+        "cluster": t.clustered * waves * 150 * np.log2(2 * t.split),
+        "exchange": t.clustered * per_sm * sums / 4,
+        "second_kernel": t.second_kernel * (3000 + m * problem.n * t.split / (2 * gpu.sms)),
         "warps": per_sm * t.warps * 25,
         # A kernel that fills the SM keeps the next one's blocks from requesting their weights.
-        "crowding": np.where(per_sm >= t.resident, 1000.0, 0),
+        "crowding": np.where(per_sm >= t.resident, 500.0, 0),
+        # While the last blocks finish, the rest of the GPU has nothing to load.
+        "last_block": 0.1 * dram * (per_sm * gpu.sms / blocks - 1).clip(max=3),
+        "turns": per_sm * turns * 20 / together,
+        "quantizer": (problem.integer & ~fused) * (2000 + 3 * m * problem.k / (gpu.sms * 12)),
+        "fused_quantizer": fused * (waves * 600 + per_sm * m * problem.chunks * 20),
     }
     terms = np.stack([cycles[name] for name in TERMS]) * (1e6 / gpu.clock_hz)
     return Costs(t.tiles, blocks, waves, terms)
@@ -109,16 +137,22 @@ class _LayerTiles:
         self.warps = np.array([shapes.multiplying_warps(t) for t in tiles], float)
         self.in_flight = np.array([t.stages - (t.family in ("mma", "wgmma")) for t in tiles], float)
         self.persistent = np.array([shapes.may_persist(t) for t in tiles])
-        clustered = np.array([shapes.splits_in_cluster(t, gpu) for t in tiles])
+        self.clustered = clustered = np.array([shapes.splits_in_cluster(t, gpu) for t in tiles])
         self.second_kernel = (self.split > 1) & ~clustered
         # A cluster stays within one group of about 16 SMs, and the remainder of each is lost.
-        whole_groups = gpu.sms // 16 * (16 // self.split * self.split)
+        whole_groups = gpu.sms // 16 * (16 // self.split * self.split) - 8
         self.sms = np.where(clustered & (self.split > 2), whole_groups, gpu.sms).clip(min=1)
+        self.most_fused_tokens = np.array([shapes.most_fused_tokens(t, layer) for t in tiles])
+        self.tensor_rate = np.array([_tensor_rate(t, gpu) for t in tiles], float)
         self.resident = np.array([_resident(t, k, layer, gpu) for t, k in by_tile.items()], float)
         self.weights = np.array([_weights(k, layer.bits) for k in by_tile.values()]).T
 
 
 _layer_tiles = lru_cache(maxsize=512)(_LayerTiles)
+
+
+def _tensor_rate(tile: Tile, gpu: Gpu) -> int:
+    return _WGMMA_RATE if tile.family == "wgmma" else _MMA_RATES.get(gpu.arch, _MMA_RATES[80])
 
 
 def _resident(tile: Tile, kernel: shapes.Kernel, layer: Problem, gpu: Gpu) -> int:
@@ -130,11 +164,11 @@ def _resident(tile: Tile, kernel: shapes.Kernel, layer: Problem, gpu: Gpu) -> in
 
 
 def _weights(kernel: shapes.Kernel, bits: int) -> list[float]:
-    return _fitted().get((kernel.name, bits), [1.0] * len(TERMS))
+    return fitted_weights().get((kernel.name, bits), [1.0] * len(TERMS))
 
 
 @cache
-def _fitted() -> dict[tuple[str, int], list[float]]:
+def fitted_weights() -> dict[tuple[str, int], list[float]]:
     with Path(__file__).with_name("costs.csv").open(encoding="utf-8") as file:
         rows = csv.DictReader(file)
         return {(r["kernel"], int(r["bits"])): [float(r[name]) for name in TERMS] for r in rows}

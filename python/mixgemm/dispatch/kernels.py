@@ -11,6 +11,10 @@ from mixgemm.dispatch.problem import CHUNK, STRIP, Problem
 from mixgemm.dispatch.tile import Tile
 
 _LEAST_PERSISTENT_TOKENS = 64
+# Every block quantizes the tokens for itself. Past this many chunks a warp, that takes longer than
+# a kernel of its own.
+_MOST_FUSED_CHUNKS = 4
+_MOST_FUSED_BYTES = 16 << 10
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,11 @@ class Kernel:
         if tile.family != "wgmma":
             return warps, self.registers
         equal_share = 512 // (self.most_warps // 4 + 1) // 8 * 8
-        return (warps + 4, equal_share) if self.registers > equal_share else (warps + 1, self.registers)
+        return (
+            (warps + 4, equal_share)
+            if self.registers > equal_share
+            else (warps + 2, self.registers)
+        )
 
 
 @cache
@@ -69,6 +77,14 @@ def may_persist(tile: Tile) -> bool:
     return tile.family == "wgmma" and wide and tile.split_k == 1 and slices(tile) == 1
 
 
+def most_fused_tokens(tile: Tile, problem: Problem) -> int:
+    """Up to how many tokens the tile's kernel quantizes its own input."""
+    if tile.family not in ("decode", "dp4a") or tile.split_k > 1:
+        return 0
+    by_time = _MOST_FUSED_CHUNKS * multiplying_warps(tile) // problem.chunks
+    return min(tile.threadblock[0], by_time, _MOST_FUSED_BYTES // problem.k)
+
+
 def stage_bytes(tile: Tile, problem: Problem) -> int:
     """As csrc/core/stage.h lays a stage out."""
     m, n, k = tile.threadblock
@@ -84,14 +100,14 @@ def stage_bytes(tile: Tile, problem: Problem) -> int:
 def shared_bytes(tile: Tile, problem: Problem, gpu: Gpu) -> int:
     """The most that a block takes, whatever M and the epilogue."""
     m, n, _ = tile.threadblock
-    owners = tile.split_k if splits_in_cluster(tile, gpu) else 1
-    inbox = 16 + slices(tile) * _round_up(m // 2, owners) * (n // 2 + 2) * 16
+    inbox_rows = _round_up(m, tile.split_k) if splits_in_cluster(tile, gpu) else 0
+    sums = (slices(tile) * m + inbox_rows) * (n // 2 + 2) * 8 + 16
     if tile.family in ("decode", "dp4a"):
-        return inbox
+        return sums
     ring = tile.stages * stage_bytes(tile, problem)
     if tile.family == "mma":
-        return max(ring, inbox)
-    return max(ring + (2 * m * n if may_persist(tile) else 0), inbox) + 16 * tile.stages
+        return max(ring, sums)
+    return max(ring + (2 * m * n if may_persist(tile) else 0), sums) + 16 * tile.stages
 
 
 def _round_up(value: int, multiple: int) -> int:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import product
 
 from mixgemm.dispatch.gpus import Gpu
@@ -11,9 +11,16 @@ from mixgemm.dispatch.kernels import Kernel, kernels, multiplying_warps, shared_
 from mixgemm.dispatch.problem import CHUNK, Problem
 from mixgemm.dispatch.tile import Tile
 
-_SPLITS = (1, 2, 3, 4, 5, 8)
-_STREAMING_WARPS = [(1, k) for k in (1, 2, 3, 4, 6, 8, 12, 16)] + [(2, 2), (2, 4), (2, 8), (4, 1), (4, 2), (4, 4)]
-_WARPGROUPS = [(1, 1), (1, 2), (1, 3), (1, 4), (2, 1), (2, 2), (3, 1), (4, 1)]
+_SPLITS = (1, 2, 3, 4, 8)
+_STREAMING_WARPS = [(1, k) for k in (1, 2, 3, 4, 6, 8, 12, 16)] + [
+    (2, 2),
+    (2, 4),
+    (2, 8),
+    (4, 1),
+    (4, 2),
+    (4, 4),
+]
+_WARPGROUPS = [(1, 1), (1, 2), (1, 3), (2, 1), (2, 2), (3, 1), (4, 1)]
 _MOST_STAGES = 8
 _RESERVED_SHARED_BYTES = 1024  # by the driver, for each block
 
@@ -65,7 +72,7 @@ def _tile_kernels(layer: Problem, gpu: Gpu) -> dict[Tile, Kernel]:
     }
 
 
-@lru_cache(maxsize=None)
+@cache
 def _shapes(kernel: Kernel) -> tuple[Tile, ...]:
     """The kernel's warps side by side along N and K, in each split."""
     least = kernel.tile

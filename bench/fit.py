@@ -1,0 +1,136 @@
+"""Fit the cost model's weights to the sweep's timings, and write them to dispatch/costs.csv."""
+
+import argparse
+import csv
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from bench import tables
+from bench.layers import FORMATS
+from mixgemm.dispatch import cost, named_gpu, parse_tile
+from mixgemm.dispatch.legal import tile_kernels
+from mixgemm.dispatch.planning import quantized_problem
+from mixgemm.timing.timer import Times
+
+Key = tuple[str, int]  # a kernel's name, and the weights' bits
+
+SHARPNESS = 4  # how much more a tile counts for being near its cell's best
+FAMILY_PULL, KERNEL_PULL = 0.02, 0.06  # towards weights of one, and towards the family's
+PASSES = 4
+
+
+class Samples(NamedTuple):
+    keys: list[Key]
+    cells: cost.Values  # the number of each sample's cell
+    terms: cost.Values
+    log_times: cost.Values
+
+    def excess(self) -> cost.Values:
+        """Each sample's time over its cell's best, as a logarithm."""
+        best = np.full(int(self.cells.max()) + 1, np.inf)
+        np.minimum.at(best, self.cells.astype(int), self.log_times)
+        return np.asarray(self.log_times - best[self.cells.astype(int)])
+
+
+def read_samples(rows: Sequence[tables.Row]) -> Samples:
+    keys, cells, terms, times = zip(*_samples(rows), strict=True)
+    return Samples(list(keys), np.array(cells), np.array(terms).T, np.log(times))
+
+
+def _samples(rows: Sequence[tables.Row]) -> Iterator[tuple[Key, int, cost.Values, float]]:
+    by_cell = tables.group((row for row in rows if row["tile"]), tables.SWEEP.cell)
+    for number, ((format, layer, arch, m), timed) in enumerate(by_cell.items()):
+        bits, group_size, quantize_input = FORMATS[format]
+        n, k = map(int, layer.split("x"))
+        problem = quantized_problem(m, n, k, bits, group_size)._replace(
+            input=quantize_input or "float"
+        )
+        gpu = named_gpu("H100")._replace(arch=arch)
+        counted, kernels = cost.count_terms(problem, gpu), tile_kernels(problem, gpu)
+        places = {tile: i for i, tile in enumerate(counted.tiles)}
+        for row in timed:
+            if (tile := parse_tile(row["tile"])) in places:
+                time = Times(row["chained_us"], row["isolated_us"]).both
+                yield (kernels[tile].name, bits), number, counted.terms[:, places[tile]], time
+
+
+def fit_weights(
+    terms: cost.Values,
+    log_times: cost.Values,
+    importance: cost.Values,
+    prior: cost.Values,
+    pull: float,
+) -> cost.Values:
+    def residuals(logs: cost.Values) -> cost.Values:
+        errors = np.log(cost.combine(terms * np.exp(logs)[:, None])) - log_times
+        return np.concatenate([errors * importance, pull * (logs - np.log(prior))])
+
+    return np.asarray(
+        np.exp(least_squares(residuals, np.log(prior), loss="soft_l1", f_scale=0.05).x)
+    )
+
+
+def fit(samples: Samples) -> dict[Key, cost.Values]:
+    """Only the order within a cell matters, so an error that all its tiles share is forgiven."""
+    importance, cells = np.exp(-SHARPNESS / 2 * samples.excess()), samples.cells.astype(int)
+    members, families = defaultdict(list), defaultdict(list)
+    for index, key in enumerate(samples.keys):
+        members[key].append(index)
+        families[_family(key)].append(index)
+
+    def fit_to(chosen: list[int], prior: cost.Values, pull: float) -> cost.Values:
+        targets = (samples.log_times - shared[cells])[chosen]
+        return fit_weights(samples.terms[:, chosen], targets, importance[chosen], prior, pull)
+
+    shared, ones = np.zeros(cells.max() + 1), np.ones(len(cost.TERMS))
+    priors = {family: fit_to(chosen, ones, FAMILY_PULL) for family, chosen in families.items()}
+    for _ in range(PASSES):
+        weights = {
+            k: fit_to(chosen, priors[_family(k)], KERNEL_PULL) for k, chosen in members.items()
+        }
+        errors = samples.log_times - np.log(predict(samples, weights))
+        shared = (
+            0.8
+            * np.bincount(cells, errors * importance)
+            / np.bincount(cells, importance).clip(1e-9)
+        )
+    return weights
+
+
+def predict(samples: Samples, weights: dict[Key, cost.Values]) -> cost.Values:
+    return cost.combine(samples.terms * np.array([weights[key] for key in samples.keys]).T)
+
+
+def regrets(samples: Samples, weights: dict[Key, cost.Values]) -> cost.Values:
+    """For each cell, the time of the model's choice over the best."""
+    order = np.lexsort((predict(samples, weights), samples.cells))
+    _, firsts = np.unique(samples.cells[order], return_index=True)
+    return np.asarray(np.exp(samples.excess()[order[firsts]]))
+
+
+def _family(key: Key) -> tuple[str, int]:
+    return key[0].partition(":")[0], key[1]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=tables.RESULTS, help="the sweep's folder")
+    samples = read_samples(tables.SWEEP.read(parser.parse_args().data))
+    weights = fit(samples)
+    with Path(cost.__file__).with_name("costs.csv").open("w", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(["kernel", "bits", *cost.TERMS])
+        writer.writerows([*key, *(f"{w:.3g}" for w in weights[key])] for key in sorted(weights))
+    lost = regrets(samples, weights)
+    print(
+        f"{len(lost)} cells: the choice takes {lost.mean():.3f} of the best, {lost.max():.2f} at worst"
+    )
+
+
+if __name__ == "__main__":
+    main()

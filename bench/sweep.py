@@ -1,0 +1,108 @@
+"""Time many tiles, roughly, on the grid's layers and on random ones: the data for `bench.fit`."""
+
+import argparse
+import functools
+import random
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from itertools import cycle, islice
+
+import numpy as np
+
+import mixgemm as mg
+from bench import session, tables
+from bench.contest import Layer
+from bench.layers import FORMATS, LAYERS, Shape
+from bench.variants import held_to_sm80
+from bench.weights import RandomWeight
+from mixgemm.dispatch import Gpu, Problem
+from mixgemm.dispatch.cost import estimate
+from mixgemm.dispatch.legal import tile_kernels
+from mixgemm.product import problem_of
+from mixgemm.timing.frameworks import Call
+from mixgemm.timing.timer import Times
+from mixgemm.timing.workload import linear_calls
+
+RANDOM_LAYERS = 26
+GRID_TOKENS = (1, 8, 16, 32, 64, 128, 256, 1024)
+OTHER_TOKENS = (1, 2, 4, 8, 12, 16, 17, 24, 32, 33, 48, 64, 65, 80, 96, 112, 128, 129, 160, 192, 256, 257, 384, 512, 768, 1024, 2048)  # fmt: skip
+MOST_TILES, MOST_OF_A_KERNEL = 44, 12
+SLOWEST = 1.6  # of the tiles tried, over the model's best
+ROUNDS = 3
+
+
+def random_shapes() -> list[Shape]:
+    """Sizes spread evenly in their logarithm, up to the grid's largest weight."""
+    rng, shapes = random.Random(0), list[Shape]()
+    while len(shapes) < RANDOM_LAYERS:
+        n, k = (128 * round(2 ** rng.uniform(low, 8)) for low in (0.6, 2.0))
+        if n * k <= 1 << 27:
+            shapes.append(Shape(n, k))
+    return shapes
+
+
+def candidates(problem: Problem, gpu: Gpu) -> tuple[list[mg.Tile], float]:
+    """The model's favourites, with room for every plausible kernel, and its best time."""
+    costs, kernels = estimate(problem, gpu), tile_kernels(problem, gpu)
+    times, seen, turns = costs.microseconds, Counter[object](), {}
+    for index in np.argsort(times):
+        tile = costs.tiles[index]
+        seen[kernels[tile]] += 1
+        if times[index] <= SLOWEST * times.min() and seen[kernels[tile]] <= MOST_OF_A_KERNEL:
+            turns[tile] = times[index] * 1.015 ** seen[kernels[tile]]
+    most = MOST_TILES if times.min() < 40 else MOST_TILES // 3
+    return sorted(turns, key=turns.__getitem__)[:most], float(times.min())
+
+
+def time_roughly(contenders: Sequence[Sequence[Call]], launches: int) -> list[Times]:
+    """Short graphs, each taking up the cycle of cold copies where the one before left it."""
+    timer = session.timer()
+    spacer = timer.framework.spacer
+    graphs = [timer.framework.capture([spacer] * count) for count in (4, 36)]
+    for turn, calls in enumerate(contenders):
+        first = 2 * launches * turn % len(calls)
+        both = list(islice(cycle(calls), first, first + 2 * launches))
+        graphs.append(timer.framework.capture(both[:launches]))
+        graphs.append(timer.framework.capture([s for c in both[launches:] for s in (c, spacer)]))
+    lead = timer.framework.capture([spacer] * 200)
+    rounds = [timer.framework.microseconds(lead, graphs) for _ in range(ROUNDS)]
+    few, many, *times = np.min(rounds, axis=0)
+    gap = (many - few) / 32
+    each = (np.array(times) - (few - 4 * gap)) / launches
+    return [Times(chained, isolated - gap) for chained, isolated in each.reshape(-1, 2)]
+
+
+@functools.lru_cache(maxsize=1)
+def make_layer(format: str, layer: str) -> Layer:
+    return Layer(RandomWeight(Shape(*map(int, layer.split("x"))), FORMATS[format]))
+
+
+def measure(format: str, name: str, arch: int, m: int) -> Iterator[tables.Row]:
+    layer = make_layer(format, name)
+    x, copies = layer.weight.activations(m), layer.ours().copies[:400]
+    options = {"quantize_input": layer.weight.quantize_input}
+    with held_to_sm80() if arch == 80 else nullcontext():
+        tiles, expected = candidates(*problem_of(x, copies[0], **options))
+        calls = [linear_calls(x, copies, tile=tile, **options) for tile in tiles]
+        times = time_roughly(calls, int(np.clip(100 / expected, 2, 14)))
+    for tile, (chained, isolated) in zip(tiles, times, strict=True):
+        yield {"tile": tile, "chained_us": round(chained, 2), "isolated_us": round(isolated, 2)}
+
+
+def plan(_: argparse.Namespace) -> session.Plan:
+    rng, cells = random.Random(1), list[session.Cell]()
+    for shape in (*LAYERS.values(), *random_shapes()):
+        for format, (_, _, quantize_input) in FORMATS.items():
+            tokens = set(rng.sample(OTHER_TOKENS, 3 if quantize_input else 6))
+            if shape in LAYERS.values():
+                tokens = {*GRID_TOKENS, *sorted(tokens)[1:-1]}
+            name = f"{shape.n}x{shape.k}"
+            cells += [(format, name, 90, m) for m in sorted(tokens)]
+            held = rng.sample(sorted(tokens), len(tokens) // (4 if quantize_input else 3))
+            cells += [(format, name, 80, m) for m in held]
+    return session.Plan(tables.SWEEP, cells, measure)
+
+
+if __name__ == "__main__":
+    session.main(__doc__, plan)
