@@ -26,7 +26,26 @@ from mixgemm.timing.workload import linear_calls
 
 RANDOM_LAYERS = 26
 GRID_TOKENS = (1, 8, 16, 32, 64, 128, 256, 1024)
-OTHER_TOKENS = (1, 2, 4, 8, 12, 16, 17, 24, 32, 33, 48, 64, 65, 80, 96, 112, 128, 129, 160, 192, 256, 257, 384, 512, 768, 1024, 2048)  # fmt: skip
+OTHER_TOKENS = (
+    *GRID_TOKENS,
+    2,
+    4,
+    12,
+    17,
+    24,
+    25,
+    33,
+    48,
+    65,
+    80,
+    96,
+    129,
+    192,
+    257,
+    384,
+    512,
+    2048,
+)
 MOST_TILES, MOST_OF_A_KERNEL = 44, 12
 SLOWEST = 1.6  # of the tiles tried, over the model's best
 ROUNDS = 3

@@ -9,9 +9,12 @@ using namespace py::literals;
 using Table = std::optional<View>;
 
 WeightStorage make_storage(int n, int k, int bits, int group_size, const Name& scales,
-                           const Name& zeros, const Name& offsets, bool gathered, bool regrouped) {
+                           const Name& zeros, const Name& offsets, bool small_bfloat16_scales,
+                           bool gathered, bool regrouped) {
   const RecordFormat format{scalar_named(scales), scalar_named(zeros), scalar_named(offsets)};
-  return {{nullptr, nullptr, nullptr, n, k, bits, group_size, format}, gathered, regrouped};
+  return {{nullptr, nullptr, nullptr, n, k, bits, group_size, format, small_bfloat16_scales},
+          gathered,
+          regrouped};
 }
 
 template <auto Launch>
@@ -73,7 +76,7 @@ const Registration registration([](py::module_& module) {
   py::class_<WeightStorage> storage(module, "WeightStorage");
   storage
       .def(py::init(&make_storage), "n"_a, "k"_a, "bits"_a, "group_size"_a, "scales"_a, "zeros"_a,
-           "offsets"_a, "gathered"_a, "regrouped"_a)
+           "offsets"_a, "small_bfloat16_scales"_a, "gathered"_a, "regrouped"_a)
       .def_property_readonly("nbytes", &WeightStorage::bytes)
       .def_property_readonly("columns_at", &WeightStorage::columns_at)
       .def_property_readonly("source_groups_at", &WeightStorage::source_groups_at)

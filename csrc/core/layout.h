@@ -104,6 +104,7 @@ struct PackedWeight {
   int bits;
   int group_size;  // a multiple of 16, and of 128 if there is one group; 0 without groups
   RecordFormat format;
+  bool small_bfloat16_scales = false;  // all under 2 in magnitude, which allows a shorter loop
 
   constexpr int pairs() const { return pair_count(n); }
   constexpr int strips() const { return strip_count(n); }

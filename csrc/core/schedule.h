@@ -57,6 +57,11 @@ struct BlockPosition {
   int first_token, first_strip, rank;
 };
 
+// Where a warp works within its block.
+struct WarpPosition {
+  int token, strip, slice;
+};
+
 // How a block adds up its sums in shared memory; see threadblock/block_sums.cuh. Sizes and places
 // count pairs of floats.
 struct SumsLayout {

@@ -53,7 +53,6 @@ __global__ void __maxnreg__(Config::kRegisters)
   Product product(problem.weight, block.first_strip + strip);
   product.bind(problem.x, problem.m, block.first_token);
   BlockSums<kDecodeWriterWidth> sums(schedule, block);
-  const int place = sums.place(slice, 0, strip);
   sums.open_inbox();
 
   arch::wait_for_prerequisites();
@@ -78,7 +77,7 @@ __global__ void __maxnreg__(Config::kRegisters)
   }
 
   product.finish();
-  sums.post(product.sums, place);
+  sums.post(product.sums, {.token = 0, .strip = strip, .slice = slice});
   sums.finish([] { arch::sync_block(); });
 }
 

@@ -50,9 +50,9 @@ __device__ inline void mma_main_loop(const MmaParams& params, const BlockPositio
       loader.load(arch::shared_memory() + newest * layout.bytes, ahead, end);
     arch::commit_copies();
     if (column >= first && column + warp.slice * Config::kWarpDepth < end)
-      product.multiply(sums, warp.in_stage<Config>(schedule, layout,
-                                                   arch::shared_memory() + oldest * layout.bytes,
-                                                   static_cast<uint32_t>(column) / kStepDepth));
+      product.multiply(sums, view_stage<Config>(warp, schedule, layout,
+                                                arch::shared_memory() + oldest * layout.bytes,
+                                                static_cast<uint32_t>(column) / kStepDepth));
     newest = oldest;
     oldest = oldest == kStages - 1 ? 0 : oldest + 1;
   }
@@ -68,7 +68,7 @@ __global__ void __maxnreg__(Config::kRegisters) mma_gemm(const __grid_constant__
   WarpSums<Config> sums = {};
   if constexpr (Config::kInteger)
     mma_main_loop<Config, StagedInt8Product<Config>>(params, block, warp, sums);
-  else if (kMayNeedWideScales<Config> && schedule.problem.weight.format.scales == Scalar::kFloat16)
+  else if (kMayNeedWideScales<Config> && !schedule.problem.weight.small_bfloat16_scales)
     mma_main_loop<Config, StagedFloatProduct<Config, WideDequantizer<Config>>>(params, block, warp,
                                                                                sums);
   else
@@ -78,7 +78,7 @@ __global__ void __maxnreg__(Config::kRegisters) mma_gemm(const __grid_constant__
   BlockSums<kMmaWriterWidth> block_sums(schedule, block);
   block_sums.request_terms(schedule.problem.epilogue.row_scales);
   arch::sync_block();  // the sums take the stages' place
-  block_sums.post(sums, block_sums.place(warp.slice, warp.token, warp.strip));
+  block_sums.post(sums, warp);
   block_sums.finish([] { arch::sync_block(); });
 }
 

@@ -89,8 +89,8 @@ __device__ inline void wgmma_main_loop(const WgmmaParams& params, const BlockPos
   int previous = -1;
 #pragma unroll 1
   for (int column = first; column < end; column += schedule.slices * Config::kWarpDepth) {
-    const WarpStage stage = warp.in_stage<Config>(schedule, params.layout, ring.stage(),
-                                                  static_cast<uint32_t>(column) / kStepDepth);
+    const WarpStage stage = view_stage<Config>(warp, schedule, params.layout, ring.stage(),
+                                               static_cast<uint32_t>(column) / kStepDepth);
     ring.wait_until_full();
     product.multiply(sums, stage, [&] { ring.release(previous); });
     previous = ring.slot();
@@ -119,7 +119,7 @@ __device__ inline void consume(const WgmmaParams& params, int warp_number, int t
       wgmma_main_loop<Config, WarpgroupInt8Product<Config>>(params, block, warp, ring, sums);
     } else {
       arch::pin(sums);
-      if (kMayNeedWideScales<Config> && schedule.problem.weight.format.scales == Scalar::kFloat16)
+      if (kMayNeedWideScales<Config> && !schedule.problem.weight.small_bfloat16_scales)
         wgmma_main_loop<Config, WarpgroupFloatProduct<Config, WideDequantizer<Config>>>(
             params, block, warp, ring, sums);
       else
@@ -137,7 +137,7 @@ __device__ inline void consume(const WgmmaParams& params, int warp_number, int t
       block_sums.request_terms(schedule.problem.epilogue.row_scales);
       sync();
       block_sums.open_inbox();
-      block_sums.post(sums, block_sums.place(warp.slice, 0, warp.strip));
+      block_sums.post(sums, warp);
       return block_sums.finish(sync);
     }
   }

@@ -7,8 +7,9 @@
 
 namespace mixgemm {
 
-// Rows past the last token or strip repeat it, and their sums are dropped. Columns past the end of
-// the block's K are left alone, since no warp reads them.
+// Rows past the last token or strip arrive as zeros. Columns past the end of the block's K are left
+// alone, since no warp reads them. A thread keeps to one column of the activations and one of the
+// codes, so that it needs just a pointer for each.
 template <class Config, int Threads>
 class AsyncLoader {
   using Input = typename Config::Input;
@@ -17,22 +18,16 @@ class AsyncLoader {
   static constexpr int kUnitColumns = 16 / sizeof(Input);
   static constexpr int kTokenUnits = Config::kBlockDepth / kUnitColumns;
   static constexpr int kStripUnits = Config::kBlockDepth * Config::kBits / 8;
-  static constexpr int kTokenCopies = ceil_div(kTokens * kTokenUnits, Threads);
-  static constexpr int kCodeCopies = kStrips * kStripUnits / Threads;
-  static_assert(Threads % kTokenUnits == 0, "a thread keeps to one column of the activations");
-  static_assert(kStrips * kStripUnits % Threads == 0);
+  static_assert(Threads % kTokenUnits == 0 && Threads % kStripUnits == 0);
+  static constexpr int kTokensAtOnce = Threads / kTokenUnits;
+  static constexpr int kStripsAtOnce = Threads / kStripUnits;
+  static constexpr int kColumnBytes = kStripChannels * Config::kBits / 8;
+  static_assert(kTokens % kTokensAtOnce == 0 && kStrips % kStripsAtOnce == 0);
 
  public:
   __device__ AsyncLoader(const Schedule& schedule, const StageLayout& layout,
                          const BlockPosition& block)
-      : schedule_(schedule), layout_(layout), block_(block) {
-    const Problem& problem = schedule.problem;
-#pragma unroll
-    for (int i = 0; i < kTokenCopies; ++i) {
-      const int token = lesser(block.first_token + token_of(i), problem.m - 1);
-      tokens_[i] = static_cast<const Input*>(problem.x.data) + token * problem.x.stride;
-    }
-  }
+      : schedule_(schedule), layout_(layout), block_(block) {}
 
   // The stage that starts at column `first`, of a block whose K ends at `end`.
   __device__ void load(uint8_t* stage, int first, int end) const {
@@ -44,38 +39,30 @@ class AsyncLoader {
   }
 
  private:
-  __device__ static int token_of(int copy) {
-    return threadIdx.x / kTokenUnits + copy * (Threads / kTokenUnits);
-  }
-
-  __device__ uint32_t strip_of(int strip) const {
-    return lesser(block_.first_strip + strip, schedule_.strips - 1);
-  }
-
   __device__ void load_activations(uint8_t* panels, int first) const {
+    const Problem& problem = schedule_.problem;
     const int unit = threadIdx.x % kTokenUnits, column = first + unit * kUnitColumns;
-    const bool inside =
-        column < (Config::kInteger ? schedule_.problem.weight.k : schedule_.problem.x.k);
+    const int row = threadIdx.x / kTokenUnits, token = block_.first_token + row;
+    const bool inside = column < (Config::kInteger ? problem.weight.k : problem.x.k);
+    const Input* from =
+        static_cast<const Input*>(problem.x.data) + token * problem.x.stride + column;
 #pragma unroll
-    for (int i = 0; i < kTokenCopies; ++i)
-      if (kTokens * kTokenUnits % Threads == 0 || token_of(i) < kTokens)
-        arch::copy_async(
-            panels + unit / 8 * kTokens * kPanelBytes + panel_offset(token_of(i), unit % 8),
-            tokens_[i] + (inside ? column : 0), inside);
+    for (int i = 0; i < kTokens; i += kTokensAtOnce, from += kTokensAtOnce * problem.x.stride)
+      arch::copy_async(panels + unit / 8 * kTokens * kPanelBytes + panel_offset(row + i, unit % 8),
+                       from, inside && token + i < problem.m);
   }
 
   __device__ void load_codes(uint8_t* codes, int first, int end) const {
-    constexpr int kColumnBytes = kStripChannels * Config::kBits / 8;
-    const uint8_t* from = schedule_.codes + int64_t{first} * kColumnBytes;
+    const int offset = threadIdx.x % kStripUnits * 16;
+    if (Config::kBlockDepth > kChunkDepth && first + offset / kColumnBytes >= end) return;
+    const int strip = block_.first_strip + threadIdx.x / kStripUnits;
+    const uint8_t* from = schedule_.codes + strip * schedule_.strip_code_bytes +
+                          int64_t{first} * kColumnBytes + offset;
 #pragma unroll
-    for (int i = 0; i < kCodeCopies; ++i) {
-      const uint32_t index = i * Threads + threadIdx.x, offset = index % kStripUnits * 16;
-      if (Config::kBlockDepth <= kChunkDepth ||
-          first + static_cast<int>(offset / kColumnBytes) < end)
-        arch::copy_async(
-            codes + 16 * index,
-            from + strip_of(index / kStripUnits) * schedule_.strip_code_bytes + offset);
-    }
+    for (int i = 0; i < kStrips;
+         i += kStripsAtOnce, from += kStripsAtOnce * schedule_.strip_code_bytes)
+      arch::copy_async(codes + 16 * (i * kStripUnits + threadIdx.x), from,
+                       strip + i < schedule_.strips);
   }
 
   // The threads are dealt out evenly among the strips.
@@ -85,7 +72,9 @@ class AsyncLoader {
     const uint32_t start = schedule_.group_of_step(first / kStepDepth) * schedule_.record_bytes;
     const int bytes = lesser<int>(layout_.strip_record_bytes, schedule_.strip_record_bytes - start);
     const uint8_t* from =
-        schedule_.records + strip_of(strip) * schedule_.strip_record_bytes + start;
+        schedule_.records +
+        lesser(block_.first_strip + strip, schedule_.strips - 1) * schedule_.strip_record_bytes +
+        start;
 #pragma unroll 1
     for (int offset = threadIdx.x % kSharers * 16; offset < bytes; offset += kSharers * 16)
       arch::copy_async(records + strip * layout_.strip_record_bytes + offset, from + offset);
@@ -104,7 +93,6 @@ class AsyncLoader {
   const Schedule& schedule_;
   const StageLayout& layout_;
   BlockPosition block_;
-  const Input* tokens_[kTokenCopies];
 };
 
 }  // namespace mixgemm

@@ -8,7 +8,6 @@
 #pragma once
 
 #include "arch/cluster.cuh"
-#include "arch/keep.cuh"
 #include "threadblock/epilogue.cuh"
 #include "warp/lane.cuh"
 
@@ -42,7 +41,7 @@ __device__ inline PairSums<Width> add_in_order(const Float2* first, int count, i
 }
 
 // A lone warp runs an instruction every five cycles or so, and the whole GPU waits for the last.
-// So a thread's addresses are worked out ahead, in the constructor.
+// So the host works out the layout, and the terms are loaded ahead.
 template <int Width>
 class BlockSums {
  public:
@@ -56,11 +55,7 @@ class BlockSums {
         writer_(schedule, block.first_strip * kStripPairs + column_) {
     const bool idle = row_ >= layout_.rows_at_once || writer_.first_pair() >= schedule.pairs;
     const int token = row_ * layout_.owners + (schedule.clustered ? block.rank : 0);
-    token_ = arch::keep(idle ? tokens_ : token);
-    source_ =
-        arch::keep(row_ * layout_.pitch + column_ + (schedule.clustered ? layout_.inbox_at : 0));
-    out_ = arch::keep((block.first_token + token_) * schedule.problem.epilogue.out_stride +
-                      writer_.first_pair());
+    token_ = idle ? tokens_ : token;
   }
 
   // After wait_for_prerequisites. The row scales may be in shared memory.
@@ -83,15 +78,12 @@ class BlockSums {
     }
   }
 
-  // Where this lane posts, for a warp whose accumulators start at that slice, token and strip.
-  __device__ int place(int slice, int token, int strip) const {
-    return arch::keep(slice * layout_.slice_pairs + (token + 2 * lane_in_quad()) * layout_.pitch +
-                      strip * kStripPairs + quad_index());
-  }
-
   // A narrow tile has room only for the tokens that there are.
   template <int Strips, int Tiles>
-  __device__ void post(const Float4 (&sums)[Strips][Tiles], int place) const {
+  __device__ void post(const Float4 (&sums)[Strips][Tiles], const WarpPosition& warp) const {
+    const int place = warp.slice * layout_.slice_pairs +
+                      (warp.token + 2 * lane_in_quad()) * layout_.pitch + warp.strip * kStripPairs +
+                      quad_index();
 #pragma unroll
     for (int i = 0; i < 2 * Tiles; ++i) {
       const int token = i / 2 * 8 + i % 2;
@@ -113,8 +105,7 @@ class BlockSums {
     }
     if (schedule_.plain_output) [[likely]] {
       for_each_token([&](const PairSums<Width>& sums, float row_scale) {
-        writer_.write_plain(out_, sums, row_scale);
-        out_ += layout_.token_step * schedule_.problem.epilogue.out_stride;
+        writer_.write_plain(block_.first_token + token_, sums, row_scale);
       });
     } else {
       for_each_token([&](const PairSums<Width>& sums, float row_scale) {
@@ -140,11 +131,12 @@ class BlockSums {
 
   template <class Visit>
   __device__ void for_each_token(Visit visit) {
+    int source = row_ * layout_.pitch + column_ + (schedule_.clustered ? layout_.inbox_at : 0);
 #pragma unroll 1
     for (; token_ < tokens_; token_ += layout_.token_step) {
-      visit(add_in_order<Width>(memory() + source_, layout_.final_parts, layout_.final_stride),
+      visit(add_in_order<Width>(memory() + source, layout_.final_parts, layout_.final_stride),
             row_scale_);
-      source_ += layout_.rows_at_once * layout_.pitch;
+      source += layout_.rows_at_once * layout_.pitch;
       row_scale_ = row_scale(token_ + layout_.token_step);
     }
   }
@@ -169,8 +161,7 @@ class BlockSums {
   BlockPosition block_;
   int tokens_, row_, column_;
   OutputWriter<Width> writer_;
-  int token_, source_;  // this thread's next, and its place in shared memory
-  int64_t out_;
+  int token_;  // this thread's next
   const float* row_scales_ = nullptr;
   float row_scale_ = 1;
 };

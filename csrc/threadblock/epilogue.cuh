@@ -79,10 +79,11 @@ class OutputWriter {
 
   __device__ int first_pair() const { return first_pair_; }
 
-  // If the schedule has plain output. `index` is that of the first pair's lower channel.
-  __device__ void write_plain(int64_t index, const PairSums<Width>& sums, float row_scale) const {
+  // If the schedule has plain output.
+  __device__ void write_plain(uint32_t token, const PairSums<Width>& sums, float row_scale) const {
     const Epilogue& epilogue = schedule_.problem.epilogue;
-    uint16_t* lower = static_cast<uint16_t*>(epilogue.out) + index;
+    uint16_t* lower =
+        static_cast<uint16_t*>(epilogue.out) + token * epilogue.out_stride + first_pair_;
     const PairSums<Width> values = scaled(sums, row_scale);
     if constexpr (Width == 1) {
       const uint32_t both = pack_pair(values[0][0], values[0][1], epilogue.out_type);

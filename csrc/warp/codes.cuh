@@ -83,6 +83,19 @@ class FloatUnpacker {
     addends_[half] = arch::pack_pair<T>(addend, addend);
   }
 
+  // For bfloat16 with the middle zero, the same multiply-add can apply a scale, if that is under 2:
+  // both its terms stay exact, and so the weight is still rounded only once.
+  __device__ void set_small_scales(uint32_t scales) {
+    static_assert(!kHalf);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const uint32_t scale = arch::permute_bytes(scales, 0, half ? 0x3232 : 0x1010);
+      gains_[half] = arch::multiply_pairs<T>(scale, gain(half));
+      addends_[half] =
+          arch::multiply_pairs<T>(scale, Bits == 4 ? 0xbe00be00 : 0xc000c000);  // -8, -128 units
+    }
+  }
+
   __device__ Word4 operator()(const AtomCodes<Bits>& codes, int j) const {
     constexpr uint32_t kFlip = (kHalf ? 0x64006400 : 0) | (Bits == 8 ? 0x00800080 : 0);
     Word4 fragment;
@@ -91,11 +104,8 @@ class FloatUnpacker {
       const int half = i % 2;
       const uint32_t word = codes.planes[Bits == 8 ? half : 0][j] >> 8 * (i / 2);
       const uint32_t mask = Bits == 8 ? 0x00ff00ff : half ? 0x00f000f0 : 0x000f000f;
-      // 1 or 2^127, and a sixteenth of that for a high nibble.
-      const uint32_t gain = kHalf ? (is_high(half) ? 0x2c002c00 : 0x3c003c00)
-                                  : (is_high(half) ? 0x7d007d00 : 0x7f007f00);
-      fragment[i] =
-          arch::multiply_add_pairs<T>(arch::mask_and_flip(word, mask, kFlip), gain, addends_[half]);
+      fragment[i] = arch::multiply_add_pairs<T>(arch::mask_and_flip(word, mask, kFlip),
+                                                gains_[half], addends_[half]);
     }
     return fragment;
   }
@@ -105,6 +115,13 @@ class FloatUnpacker {
 
   static constexpr bool is_high(int half) { return Bits == 4 && half == 1; }
 
+  // 1 or 2^127, and a sixteenth of that for a high nibble.
+  static constexpr uint32_t gain(int half) {
+    if (kHalf) return is_high(half) ? 0x2c002c00 : 0x3c003c00;
+    return is_high(half) ? 0x7d007d00 : 0x7f007f00;
+  }
+
+  uint32_t gains_[2] = {gain(0), gain(1)};
   uint32_t addends_[2];
 };
 

@@ -19,6 +19,8 @@ class Dequantizer {
   using T = typename Config::Input;
   static constexpr ScaleMode kMode = Config::kMode;
   using Unpacker = FloatUnpacker<T, Config::kBits>;
+  static constexpr bool kUnpackerScales =
+      kMode == ScaleMode::kGroup && !Wide && kScalarOf<T> == Scalar::kBfloat16;
 
  public:
   __device__ void start(const PackedWeight& weight, int strip) {
@@ -32,10 +34,10 @@ class Dequantizer {
     if constexpr (kMode == ScaleMode::kGroupZero) unpack_.set_zero_bytes(record.zero_bytes);
     if constexpr (kMode == ScaleMode::kAffine) {
       set_affine(record, format);
-    } else if constexpr (Wide) {
-      set_scales(arch::unpack_pair<Half>(record.scale_bits));
-    } else if constexpr (kNeedsChannelFactor<T>) {
+    } else if constexpr (Wide || kNeedsChannelFactor<T>) {
       set_scales(record.scales(format));
+    } else if constexpr (kUnpackerScales) {
+      unpack_.set_small_scales(record.scale_bits);
     } else {
       high_[0] = arch::permute_bytes(record.scale_bits, 0, 0x1010);
       high_[1] = arch::permute_bytes(record.scale_bits, 0, 0x3232);
@@ -50,7 +52,7 @@ class Dequantizer {
         weights[i] = arch::multiply_add_pairs<T>(
             weights[i], high_[i % 2],
             arch::multiply_add_pairs<T>(weights[i], low_[i % 2], rest_[i % 2]));
-      else if constexpr (Config::kGrouped)
+      else if constexpr (Config::kGrouped && !kUnpackerScales)
         weights[i] = arch::multiply_pairs<T>(weights[i], high_[i % 2]);
     }
     return weights;
@@ -91,8 +93,8 @@ class Dequantizer {
   uint32_t high_[2] = {}, low_[2] = {}, rest_[2] = {};
 };
 
-// float16 scales under bfloat16 activations get a main loop of their own, with a wide dequantizer,
-// so that other weights do not pay for them.
+// Under bfloat16 activations, all but small bfloat16 scales get a main loop of their own, with a
+// wide dequantizer, so that those do not pay for it.
 template <class Config>
 inline constexpr bool kMayNeedWideScales = kScalarOf<typename Config::Input> == Scalar::kBfloat16 &&
                                            Config::kGrouped && Config::kMode != ScaleMode::kAffine;

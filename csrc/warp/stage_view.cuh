@@ -51,30 +51,27 @@ __device__ inline Float2 load_token_scales(const float* scales, int tile) {
   return reinterpret_cast<const Float2*>(scales)[4 * tile + lane_in_quad()];
 }
 
-// Where a warp works within its block.
-struct WarpPosition {
-  int token, strip, slice;
-
-  // `first_step` is that of the stage at `memory`.
-  template <class Config>
-  __device__ WarpStage in_stage(const Schedule& schedule, const StageLayout& layout,
-                                const uint8_t* memory, int first_step) const {
-    constexpr int kSliceBytes = Config::kWarpDepth * sizeof(typename Config::Input);
-    constexpr int kSliceAtoms = Config::kWarpDepth / kAtomDepth;
-    const float* scales = reinterpret_cast<const float*>(memory + layout.scales_at);
-    return {
-        .panel = memory + slice * Config::kBlockTokens * kSliceBytes + token * kPanelBytes,
-        .codes = memory + layout.codes_at + strip * layout.strip_code_bytes +
-                 slice * kSliceAtoms * atom_bytes(Config::kBits),
-        .records = memory + layout.records_at + strip * layout.strip_record_bytes,
-        .scales = schedule.problem.x.block_scales ? scales + slice * Config::kBlockTokens + token
-                                                  : nullptr,
-        .strip_code_bytes = layout.strip_code_bytes,
-        .strip_record_bytes = layout.strip_record_bytes,
-        .first_group = schedule.group_of_step(first_step),
-        .first_step = first_step + slice * kSliceAtoms * kAtomSteps,
-    };
-  }
-};
+// `first_step` is that of the stage at `memory`.
+template <class Config>
+__device__ inline WarpStage view_stage(const WarpPosition& warp, const Schedule& schedule,
+                                       const StageLayout& layout, const uint8_t* memory,
+                                       int first_step) {
+  const auto [token, strip, slice] = warp;
+  constexpr int kSliceBytes = Config::kWarpDepth * sizeof(typename Config::Input);
+  constexpr int kSliceAtoms = Config::kWarpDepth / kAtomDepth;
+  const float* scales = reinterpret_cast<const float*>(memory + layout.scales_at);
+  return {
+      .panel = memory + slice * Config::kBlockTokens * kSliceBytes + token * kPanelBytes,
+      .codes = memory + layout.codes_at + strip * layout.strip_code_bytes +
+               slice * kSliceAtoms * atom_bytes(Config::kBits),
+      .records = memory + layout.records_at + strip * layout.strip_record_bytes,
+      .scales =
+          schedule.problem.x.block_scales ? scales + slice * Config::kBlockTokens + token : nullptr,
+      .strip_code_bytes = layout.strip_code_bytes,
+      .strip_record_bytes = layout.strip_record_bytes,
+      .first_group = schedule.group_of_step(first_step),
+      .first_step = first_step + slice * kSliceAtoms * kAtomSteps,
+  };
+}
 
 }  // namespace mixgemm

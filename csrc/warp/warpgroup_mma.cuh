@@ -33,10 +33,12 @@ __device__ inline void issue_batch(Cell (&sums)[Strips][Tiles], Word4 (&weights)
 template <class Config, class Dequantize>
 class WarpgroupFloatProduct {
   static constexpr int kStrips = kGroupWarpStrips<Config>;
-  static constexpr int kWork = kStrips * Config::kWarpTokens;
+  static constexpr int kAtoms = Config::kWarpDepth / kAtomDepth;
+  static constexpr bool kLoadsAhead =
+      kStrips == 1 && Config::kBits == 4 && Config::kRegisters - Config::kWarpTokens / 2 > 72;
   // Two batches are in registers at once. Each must keep the tensor cores busy for a wgmma's
   // latency.
-  static constexpr int kBatch = kWork > 256 ? 1 : kWork > 32 || kStrips > 1 ? 2 : 4;
+  static constexpr int kBatch = kStrips * Config::kWarpTokens > 32 ? 2 : 4;
 
  public:
   __device__ WarpgroupFloatProduct(const Schedule& schedule, int first_strip)
@@ -50,10 +52,12 @@ class WarpgroupFloatProduct {
   template <class Release>
   __device__ void multiply(WarpgroupSums<Config>& sums, const WarpStage& stage,
                            Release release_previous) {
+    AtomCodes<Config::kBits> atoms[kAtoms][kStrips];
 #pragma unroll
-    for (int atom = 0; atom < Config::kWarpDepth / kAtomDepth; ++atom) {
-      AtomCodes<Config::kBits> codes[kStrips];
-      stage.load_codes(codes, atom);
+    for (int atom = 0; atom < kAtoms; ++atom) {
+      // Where registers allow, the next atom is loaded before this one is needed.
+      if (atom == 0 || !kLoadsAhead) stage.load_codes(atoms[atom], atom);
+      if (kLoadsAhead && atom + 1 < kAtoms) stage.load_codes(atoms[atom + 1], atom + 1);
       const uint64_t panel =
           arch::panel_descriptor(stage.panel) + atom * Config::kWarpTokens * kPanelBytes / 16;
 #pragma unroll
@@ -63,7 +67,8 @@ class WarpgroupFloatProduct {
         for (int j = 0; j < kBatch; ++j) {
           stage.enter_group<Config>(schedule_, atom * kAtomSteps + step + j, dequantize_);
 #pragma unroll
-          for (int s = 0; s < kStrips; ++s) weights[j][s] = dequantize_[s](codes[s], step + j);
+          for (int s = 0; s < kStrips; ++s)
+            weights[j][s] = dequantize_[s](atoms[atom][s], step + j);
         }
         issue_batch<typename Config::Input>(sums, weights, panel + 2 * step);
         arch::wgmma_wait<1>();
@@ -87,7 +92,6 @@ class WarpgroupInt8Product {
   static_assert(Config::kWarpDepth == kChunkDepth, "a warpgroup takes one panel of each stage");
   static_assert(Config::kMode != ScaleMode::kAffine, "int8 wgmma is deeper than the least group");
   static constexpr int kStrips = kGroupWarpStrips<Config>;
-  static constexpr int kBatch = kStrips * Config::kWarpTokens > 256 ? 1 : 2;
 
  public:
   __device__ WarpgroupInt8Product(const Schedule& schedule, int) : schedule_(schedule) {
@@ -103,21 +107,17 @@ class WarpgroupInt8Product {
     for (int atom = 0; atom < kChunkAtoms; ++atom) {
       AtomCodes<Config::kBits> codes[kStrips];
       stage.load_codes(codes, atom);
+      Word4 weights[2][kStrips];
 #pragma unroll
-      for (int step = 0; step < kAtomSteps; step += 2 * kBatch) {
-        Word4 weights[kBatch][kStrips];
+      for (int j = 0; j < 2; ++j)
 #pragma unroll
-        for (int j = 0; j < kBatch; ++j)
-#pragma unroll
-          for (int s = 0; s < kStrips; ++s)
-            weights[j][s] = groups_[s].unpack.pair_of_steps(codes[s], step + 2 * j);
-        const int unit = atom * kAtomSteps + step;
-        issue_batch<int8_t>(dots_, weights, arch::panel_descriptor(stage.panel) + unit,
-                            !Config::kGrouped || unit > 0);
-        if constexpr (!Config::kGrouped) {
-          arch::wgmma_wait<1>();
-          if (unit == 0) release_previous();
-        }
+        for (int s = 0; s < kStrips; ++s)
+          weights[j][s] = groups_[s].unpack.pair_of_steps(codes[s], 2 * j);
+      issue_batch<int8_t>(dots_, weights, arch::panel_descriptor(stage.panel) + atom * kAtomSteps,
+                          !Config::kGrouped || atom > 0);
+      if constexpr (!Config::kGrouped) {
+        arch::wgmma_wait<1>();
+        if (atom == 0) release_previous();
       }
     }
     // While one warpgroup scales its sums, the others have the tensor cores.

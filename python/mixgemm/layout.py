@@ -15,6 +15,7 @@ class Packing(NamedTuple):
     group_size: int  # 0 if the main loop needs no scales
     zeros: str | None  # their type in the records, which leave out the usual zero point
     gathered: bool
+    small_bfloat16_scales: bool
 
 
 @dataclass(frozen=True)

@@ -99,6 +99,17 @@ def test_signs_of_scales(rng, device, quantize_input):
 
 
 @on_each_device
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("largest", [1e-20, 1.9921875, -2, 1e20])
+def test_bfloat16_scales_of_any_size(rng, device, bits, largest):
+    arguments = random_codes(rng, 32, 256, bits)
+    arguments["scales"] = (largest * rng.uniform(0.5, 0.99, (32, 2))).astype(BF16)
+    arguments["scales"][9, 1] = largest
+    qw, w = from_codes(**arguments, device=device), values_of(**arguments)
+    check_each_family(gaussian(rng, 4, 256, dtype=BF16), qw, w)
+
+
+@on_each_device
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
 @pytest.mark.parametrize("quantize_input", INPUTS[:2])
 def test_strided_activations_give_the_bits_of_a_contiguous_copy(rng, device, dtype, quantize_input):

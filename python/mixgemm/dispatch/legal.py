@@ -26,7 +26,7 @@ _RESERVED_SHARED_BYTES = 1024  # by the driver, for each block
 
 
 def legal_tiles(problem: Problem, gpu: Gpu) -> tuple[Tile, ...]:
-    """With `batch_invariant`, only those that add in the order that the mode has for this weight."""
+    """With `batch_invariant`, only those that add in the one order chosen for this weight."""
     if problem.batch_invariant:
         from mixgemm.dispatch.invariance import invariant_tiles
 
@@ -92,7 +92,7 @@ def _has_work(tile: Tile, layer: Problem) -> bool:
 
 
 def _with_stages(tile: Tile, layer: Problem, gpu: Gpu) -> Iterator[Tile]:
-    """A wgmma ring is as long as fits: in a whole SM, or in half, to leave room for another block."""
+    """A wgmma ring is as long as fits: in a whole SM, or in half, which leaves room for two."""
     if tile.family != "wgmma":
         yield tile
         return

@@ -34,6 +34,7 @@ def native_storage(layout: WeightLayout) -> Any:
         layout.bits,
         packing.group_size,
         *planes,
+        small_bfloat16_scales=packing.small_bfloat16_scales,
         gathered=packing.gathered,
         regrouped=layout.indexed,
     )
@@ -102,8 +103,16 @@ def _plan(plain: PlainWeight) -> tuple[WeightLayout, Regrouping | None]:
     else:
         group_size = k if zeros or layout.offsets else 0
     gathered = regrouping is not None and regrouping.columns is not None
-    layout = replace(layout, packing=Packing(k, group_size, zeros, gathered))
+    small = group_size > 0 and _are_small_bfloat16(plain.scales)
+    layout = replace(layout, packing=Packing(k, group_size, zeros, gathered, small))
     return replace(layout, nbytes=native_storage(layout).nbytes), regrouping
+
+
+def _are_small_bfloat16(scales: HostArray | None) -> bool:
+    """Under 2 in magnitude, the exponent's top bit is clear."""
+    if scales is None or scales.dtype.name != "bfloat16":
+        return False
+    return not np.bitwise_or.reduce(scales.view(np.uint16), axis=None) & 0x4000
 
 
 def _zeros_in_records(plain: PlainWeight) -> str | None:
