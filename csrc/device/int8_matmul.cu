@@ -19,9 +19,6 @@ struct FewRowsTile {
 struct WideTile {
   static constexpr Int8TileShape kShape{64, 256, 64, 32, 64, 4};
 };
-struct WideFewRowsTile {
-  static constexpr Int8TileShape kShape{16, 256, 64, 16, 32, 5};
-};
 
 template <class Config>
 Int8MatmulParams cut(const Int8Product& product, int32_t* sums) {
@@ -57,12 +54,27 @@ void multiply_and_normalize(const NormalizedMatmulParams& params, arch::Stream s
       params);
 }
 
+template <int Strips, int Columns, bool MayAdd>
+void normalize_strips(const NormalizedMatmulParams& params, arch::Stream stream) {
+  arch::launch<normalized_strips_kernel<Strips, Columns, MayAdd>>(
+      {.grid = {static_cast<unsigned>(ceil_div(params.product.m, Int8Strip::kTokens)),
+                static_cast<unsigned>(params.table.count)},
+       .threads = 32 * kStripWarps,
+       .shared_bytes = sizeof(StripMaxima),
+       .stream = stream,
+       .dependent = true},
+      params);
+}
+
 template <int Columns, bool MayAdd>
 void choose_fused_tile(const NormalizedMatmulParams& params, int widest, arch::Stream stream) {
-  if (widest <= SmallTile::kShape.n)
+  const bool few_rows = params.product.m * params.table.count <= 2 * kFullGrid * Int8Strip::kTokens;
+  if (few_rows && widest <= kStripsWidth)
+    normalize_strips<1, Columns, MayAdd>(params, stream);
+  else if (few_rows && widest <= 4 * kStripsWidth)
+    normalize_strips<4, Columns, MayAdd>(params, stream);
+  else if (widest <= SmallTile::kShape.n)
     multiply_and_normalize<SmallTile, Columns, MayAdd>(params, stream);
-  else if (params.product.m * params.table.count <= kFullGrid * WideFewRowsTile::kShape.m)
-    multiply_and_normalize<WideFewRowsTile, Columns, MayAdd>(params, stream);
   else
     multiply_and_normalize<WideTile, Columns, MayAdd>(params, stream);
 }

@@ -5,6 +5,7 @@
 #include "threadblock/int8_tile.cuh"
 #include "threadblock/normalize_span.cuh"
 #include "threadblock/team.cuh"
+#include "warp/int8_strip.cuh"
 
 namespace mixgemm {
 
@@ -69,7 +70,7 @@ struct StagedSums {
   uint32_t largest[kShape.m];  // so far; each is private to the first thread of the row's team
 };
 
-// A block takes one segment of some rows. A segment wider than a tile is multiplied twice, to
+// A block takes one segment of many rows. A segment wider than a tile is multiplied twice, to
 // measure it and then to encode it: tiles 2, 1, 0, 1, 2. That is faster than one wide tile, whose
 // few rows would each pay more for fetching b.
 template <class Config, int Columns, bool MayAdd>
@@ -115,6 +116,72 @@ __global__ void __launch_bounds__(Config::kShape.threads(), 2)
     }
     if (step + 1 < tiles) arch::sync_block();
   }
+}
+
+inline constexpr int kStripWarps = 16;
+inline constexpr int kStripsWidth = kStripWarps * Int8Strip::kColumns;
+inline constexpr int kMostPrefetchBytes = 1 << 16;
+
+// Each token's largest magnitude in each warp.
+using StripMaxima = uint32_t[Int8Strip::kTokens][kStripWarps];
+
+// With few rows latency is all, so nothing is staged. Block (x, y) takes segment y of 8 tokens,
+// each warp up to `Strips` strips of it, and the sums stay in registers across the one barrier.
+template <int Strips, int Columns, bool MayAdd>
+__global__ void __launch_bounds__(32 * kStripWarps, 1)
+    normalized_strips_kernel(const __grid_constant__ NormalizedMatmulParams params) {
+  constexpr int kPieces = 4 / Columns;  // that a thread has of a strip
+  using Span = NormalizeSpan<Columns, MayAdd, Strips * kPieces>;
+
+  arch::allow_dependents();
+  const Int8Product& product = params.product;
+  const Team quad(2);
+  const int warp = threadIdx.x / 32, token = threadIdx.x % 32 / 4, segment = blockIdx.y;
+  const int first_token = blockIdx.x * Int8Strip::kTokens, row = first_token + token;
+  const int start = params.table.starts[segment], end = params.table.starts[segment + 1];
+  // A prefetch stays right even if the kernel ahead is still writing b.
+  if (blockIdx.x == 0 && threadIdx.x == 0 && product.k > 0 && product.b.row_stride == product.k)
+    arch::prefetch_to_l2(&product.b.at<int8_t>(start, 0),
+                         lesser((end - start) * product.k, kMostPrefetchBytes));
+  const auto column = [&](int strip) { return strip * kStripsWidth + warp * Int8Strip::kColumns; };
+  const auto index = [&](int i) {
+    return (column(i / kPieces) + 4 * quad.rank()) / Columns + i % kPieces;
+  };
+  const Span span(params.normalization, nullptr, 0, row, start, row < product.m ? end - start : 0);
+  Int8Strip strip(product, first_token, start + column(0), end);
+
+  arch::wait_for_prerequisites();
+  typename Span::Piece pieces[Span::kHeld];
+  uint32_t largest = 0;
+#pragma unroll
+  for (int first = 0; first < Span::kHeld; first += kPieces) {
+    const int first_column = start + column(first / kPieces);
+    if (first > 0 && first_column >= end) break;
+    if (first > 0) strip = Int8Strip(product, first_token, first_column, end);
+#pragma unroll
+    for (int i = first; i < first + kPieces; ++i) pieces[i] = span.load_without_sums(index(i));
+    const Int4 sums = strip.multiply();
+#pragma unroll
+    for (int j = 0; j < 4; ++j) pieces[first + j / Columns].sums[j % Columns] = sums[j];
+#pragma unroll
+    for (int i = first; i < first + kPieces; ++i) {
+      const uint32_t own = span.measure(pieces[i], index(i));
+      if (index(i) < span.pieces) largest = greater(largest, own);
+    }
+  }
+
+  auto& maxima = *reinterpret_cast<StripMaxima*>(arch::shared_memory());
+  largest = quad.maximum(largest);
+  if (quad.rank() == 0) maxima[token][warp] = largest;
+  arch::sync_block();
+  const Word4 four = reinterpret_cast<const Word4*>(maxima[token])[quad.rank()];
+  largest = quad.maximum(greater(greater(four[0], four[1]), greater(four[2], four[3])));
+
+  const float factor = span.encoder(largest);
+#pragma unroll
+  for (int i = 0; i < Span::kHeld; ++i)
+    if (index(i) < span.pieces) span.store(pieces[i], index(i), factor);
+  if (index(0) == 0 && row < product.m) span.store_scale(params.table.first + segment, largest);
 }
 
 }  // namespace mixgemm

@@ -62,7 +62,7 @@ class NormalizeSpan {
 
   const int pieces;
 
-  // `sums` are the span's own, in global or shared memory.
+  // `sums` are the span's own, in global or shared memory; null if the caller fills them in.
   __device__ NormalizeSpan(const Normalization& normalization, const int32_t* sums,
                            int64_t sum_stride, int64_t row, int first_column, unsigned width)
       : pieces(width / kColumns),
@@ -77,6 +77,12 @@ class NormalizeSpan {
   __device__ Piece load(int index) const {
     Piece piece{};
     if (index < pieces) piece.sums = sums_[index * sum_stride_];
+    if (MayAdd) piece.residual = residual_.load(index, index < pieces);
+    return piece;
+  }
+
+  __device__ Piece load_without_sums(int index) const {
+    Piece piece{};
     if (MayAdd) piece.residual = residual_.load(index, index < pieces);
     return piece;
   }

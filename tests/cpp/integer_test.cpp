@@ -103,8 +103,17 @@ TEST(FusedMatmul, EqualsNormalizingTheProduct) {
   check_normalizer({3, std::vector(SegmentTable::kCapacity + 5, 8), 0, kInt32, kNone, 16});
 }
 
+TEST(FusedMatmul, TakesEveryPartOfALineOfK) {
+  for (const int k : {16, 64, 80, 128, 208, 256, 272, 512, 752}) {
+    check_normalizer({9, {256}, 0, kNone, kNone, k});
+    check_normalizer({1, {20, 516}, 2, kNone, kInt8, k});
+  }
+}
+
 TEST(FusedMatmul, TakesWideTilesWhenRowsAreMany) {
   check_normalizer({2050, {256, 300}, 4, kInt8, kInt8, 16});
+  check_normalizer({2050, {64}, 0, kNone, kNone, 80});
+  check_normalizer({1025, {7, 33}, 0, kInt32, kNone, 16});
   check_normalizer({2050, {128}, 1, kNone, kNone, 16});
   check_normalizer({2050, {65, 1}, 0, kNone, kNone, 16});
 }
