@@ -70,6 +70,13 @@ struct RecordFormat {
     return offsets == Scalar::kNone ? 1 << (bits - 1) : 0;
   }
 
+  constexpr bool has_only_whole_zeros() const {
+    return offsets == Scalar::kNone && (zeros == Scalar::kNone || zeros == Scalar::kUint8);
+  }
+  constexpr bool is_compact() const {
+    return (scales == Scalar::kFloat16 || scales == Scalar::kBfloat16) && has_only_whole_zeros();
+  }
+
   constexpr int zeros_at() const { return kStripChannels * size_of(scales); }
   constexpr int offsets_at() const { return zeros_at() + kStripChannels * size_of(zeros); }
   constexpr int bytes() const { return offsets_at() + kStripChannels * size_of(offsets); }
@@ -115,10 +122,8 @@ struct PackedWeight {
 
   constexpr ScaleMode mode() const {
     if (group_size == 0) return ScaleMode::kChannel;
-    if (group_size % kChunkDepth || size_of(format.scales) != 2 || format.offsets != Scalar::kNone)
-      return ScaleMode::kAffine;
-    if (format.zeros == Scalar::kNone) return ScaleMode::kGroup;
-    return format.zeros == Scalar::kUint8 ? ScaleMode::kGroupZero : ScaleMode::kAffine;
+    if (group_size % kChunkDepth || !format.is_compact()) return ScaleMode::kAffine;
+    return format.zeros == Scalar::kNone ? ScaleMode::kGroup : ScaleMode::kGroupZero;
   }
 };
 

@@ -12,8 +12,8 @@ enum class Quantization { kNone, kRow, kBlock };
 // - float16 or bfloat16 with no quantization;
 // - int8, in byte_of_column's order and padded with zeros to the weight's K. A row's scale is in
 //   Epilogue::row_scales, a block's in block_scales;
-// - float16 or bfloat16 with a quantization, which the kernel then does on the way. Only unsplit
-//   decode and dp4a tiles can, for a few rows.
+// - float16 or bfloat16 with a quantization, which the kernel then does on the way. Only decode and
+//   dp4a tiles can, for a few rows, and they split K only in a cluster.
 struct Activations {
   const void* data;
   int64_t stride;
@@ -21,6 +21,7 @@ struct Activations {
   Scalar type;
   Quantization quantization = Quantization::kNone;
   const float* block_scales = nullptr;  // [chunks][block_scale_stride(m)], 16-byte aligned
+  bool from_prelude = false;  // made by a kernel just ahead, during which DRAM would be idle
 };
 
 constexpr int block_scale_stride(int m) { return round_up(m, 4); }

@@ -25,9 +25,8 @@ bool runs(const GemmKernel& kernel, const Tile& tile) {
 const GemmKernel& find_kernel(const Tile& tile, const Problem& problem) {
   const bool integer = problem.x.quantization != Quantization::kNone;
   const Scalar input = integer ? Scalar::kInt8 : problem.x.type;
-  if (input != problem.x.type &&
-      (tile.split_k > 1 || tile.family == Family::kMma || tile.family == Family::kWgmma))
-    throw std::invalid_argument("tile: only unsplit decode and dp4a tiles quantize their input");
+  if (input != problem.x.type && tile.family != Family::kDecode && tile.family != Family::kDp4a)
+    throw std::invalid_argument("tile: only decode and dp4a tiles quantize their input");
   const ScaleMode mode = kernel_mode(problem);
   for (const GemmKernel& kernel : gemm_kernels())
     if (kernel.input == input && kernel.bits == problem.weight.bits && kernel.mode == mode &&

@@ -1,4 +1,5 @@
 #include "arch/launch.h"
+#include "core/integer.h"
 #include "device/rearrange.h"
 #include "kernel/encode_weight.cuh"
 #include "kernel/pack_weight.cuh"
@@ -27,14 +28,26 @@ void convert_weight(const WeightConversion& conversion, arch::Stream stream) {
   launch_threads<Scales>(ChannelSlot::count(weight) * kElementLanes, conversion, stream);
 }
 
-template <auto Kernel>
-void launch_rows(const Preparation& preparation, int shared_bytes, arch::Stream stream) {
-  arch::launch<Kernel>({.grid = {static_cast<unsigned>(preparation.m)},
-                        .threads = kElementThreads,
-                        .shared_bytes = shared_bytes,
-                        .stream = stream,
-                        .dependent = true},
-                       preparation);
+void narrow_rows(const Preparation& preparation, arch::Stream stream) {
+  arch::launch<narrow_rows_kernel>({.grid = {static_cast<unsigned>(preparation.m)},
+                                    .threads = kElementThreads,
+                                    .shared_bytes = kNarrowSharedBytes,
+                                    .stream = stream,
+                                    .dependent = true},
+                                   preparation);
+}
+
+void gather_staged_rows(const Preparation& preparation, arch::Stream stream) {
+  constexpr int kEnoughBlocks = 128;
+  const int batches = ceil_div(preparation.width / 2, kGatherRowThreads * kGatherRowBatch);
+  const int parts = lesser(batches, ceil_div(kEnoughBlocks, preparation.m));
+  arch::launch<gather_rows_kernel>(
+      {.grid = {static_cast<unsigned>(preparation.m), static_cast<unsigned>(parts)},
+       .threads = kGatherRowThreads,
+       .shared_bytes = 2 * preparation.k,
+       .stream = stream,
+       .dependent = true},
+      preparation);
 }
 
 }  // namespace
@@ -60,15 +73,15 @@ void encode_weight(const WeightEncoding& encoding, arch::Stream stream) {
 }
 
 void prepare_activations(const Preparation& preparation, arch::Stream stream) {
-  constexpr int kFewestStagedRows = 128;     // enough blocks to fill a GPU
-  constexpr int kMostStagedColumns = 49152;  // 96 KB, which every supported GPU has
+  constexpr int kFewestStagedValues = 1 << 15;  // under that, one trip to L2 is quicker
+  constexpr int kMostStagedColumns = 49152;     // 96 KB, which every supported GPU has
   constexpr int kPairThreads = 128, kMostPairRows = 256;
 
-  if (size_of(preparation.x.type) > 2)
-    return launch_rows<narrow_rows_kernel>(preparation, kNarrowSharedBytes, stream);
-  if (preparation.columns && preparation.m >= kFewestStagedRows &&
-      preparation.k <= kMostStagedColumns)
-    return launch_rows<gather_rows_kernel>(preparation, 2 * preparation.k, stream);
+  if (size_of(preparation.x.type) > 2) return narrow_rows(preparation, stream);
+  if (preparation.columns && int64_t{preparation.m} * preparation.k >= kFewestStagedValues &&
+      preparation.k <= kMostStagedColumns && preparation.k % 8 == 0 &&
+      has_vectors(preparation.x, 8))
+    return gather_staged_rows(preparation, stream);
   const arch::Grid grid{static_cast<unsigned>(ceil_div(preparation.width / 2, kPairThreads)),
                         static_cast<unsigned>(lesser(preparation.m, kMostPairRows))};
   arch::launch<gather_pairs_kernel>(

@@ -1,6 +1,8 @@
 // Launches the decode kernel with one of its products.
 #pragma once
 
+#include <stdexcept>
+
 #include "arch/launch.h"
 #include "device/schedule.h"
 #include "kernel/decode.cuh"
@@ -22,10 +24,13 @@ struct StreamingLauncher {
   static void launch(const Tile& tile, const Problem& problem, void* workspace,
                      arch::Stream stream) {
     const Schedule schedule = schedule_of(tile, problem, workspace);
+    if (quantizes(problem) && tile.split_k > 1 && !schedule.clustered)
+      throw std::invalid_argument("tile: a split without clusters cannot quantize its input");
     const int token_tiles = ceil_div(int64_t{problem.m}, tile.threadblock.m);
     const int channel_tiles = schedule.order.size() / token_tiles;
     const int64_t chunk_row_bytes = int64_t{schedule.strips} * chunk_bytes(Config::kBits);
-    const int lookahead = lesser(kPrefetchBytes / (chunk_row_bytes * tile.split_k), kMostLookahead);
+    const int64_t prefetch_bytes = kPrefetchBytes * (problem.x.from_prelude ? 2 : 1);
+    const int lookahead = lesser(prefetch_bytes / (chunk_row_bytes * tile.split_k), kMostLookahead);
     const bool brief = chunk_row_bytes * problem.weight.chunks() <= kBriefBytes;
     for (int z = 0; z < token_tiles; z += kMostBlocks)
       for (int y = 0; y < channel_tiles; y += kMostBlocks)
@@ -44,12 +49,17 @@ struct StreamingLauncher {
 
  private:
   static constexpr int kMostBlocks = 65535;  // along a grid's y and z
-  // About what DRAM delivers between two kernels. With more, the activations queue behind it.
+  // About what DRAM delivers in the time that one kernel takes to hand over to the next. With more,
+  // the activations queue behind it.
   static constexpr int64_t kPrefetchBytes = 3 << 20;
   static constexpr int64_t kMostLookahead = 256;  // keeps one request under a megabyte
   static constexpr int64_t kBriefBytes = 4 << 20;
 
   static const arch::Kernel& kernel() { return arch::kernel<decode_gemm<Config, Product>>(); }
+
+  static bool quantizes(const Problem& problem) {
+    return Config::kInteger && problem.x.type != Scalar::kInt8;
+  }
 
   static Schedule schedule_of(const Tile& tile, const Problem& problem, void* workspace) {
     return make_schedule(tile, problem,
@@ -62,9 +72,8 @@ struct StreamingLauncher {
 
   static int shared_bytes_of(const Schedule& schedule) {
     const Problem& problem = schedule.problem;
-    const bool quantizes = Config::kInteger && problem.x.type != Scalar::kInt8;
     return schedule.sums.bytes() +
-           (quantizes ? SharedTokens::bytes(problem.m, problem.weight.k) : 0);
+           (quantizes(problem) ? SharedTokens::bytes(problem.m, problem.weight.k) : 0);
   }
 };
 

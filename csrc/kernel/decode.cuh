@@ -60,7 +60,7 @@ __global__ void __maxnreg__(Config::kRegisters)
   const float* row_scales = problem.epilogue.row_scales;
   if (Config::kInteger && problem.x.type != Scalar::kInt8) {
     const SharedTokens tokens(arch::shared_memory() + schedule.sums.bytes(), problem);
-    product.bind(tokens.quantize(), problem.m, block.first_token);
+    product.bind(tokens.quantize(chunks), problem.m, block.first_token);
     row_scales = tokens.row_scales();
   }
   typename Product::Inputs inputs;

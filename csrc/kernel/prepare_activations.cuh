@@ -2,6 +2,7 @@
 #pragma once
 
 #include "arch/dependent_launch.cuh"
+#include "arch/memory.cuh"
 #include "core/preparation.h"
 #include "kernel/elements.cuh"
 
@@ -32,20 +33,38 @@ static __global__ void gather_pairs_kernel(const __grid_constant__ Preparation p
         gather_pair(&p.x.at<const uint16_t>(row, 0), p.x.column_stride, columns);
 }
 
-// A block a row, staged in shared memory: shuffled reads from L2 fetch 32 bytes for every 2.
-static __global__ void gather_rows_kernel(const __grid_constant__ Preparation p) {
+inline constexpr int kGatherRowThreads = 512;
+inline constexpr int kGatherRowBatch = 4;  // pairs that a thread has in flight
+
+// Stages a row of whole, aligned vectors in shared memory, since shuffled reads from L2 fetch 32
+// bytes for every 2. The gridDim.y blocks of a row each gather a part of it.
+static __global__ void __launch_bounds__(kGatherRowThreads)
+    gather_rows_kernel(const __grid_constant__ Preparation p) {
   arch::allow_dependents();
+  const int64_t row = blockIdx.x;
+  const int pairs = p.width / 2, step = gridDim.y * kGatherRowThreads;
+  int first = blockIdx.y * kGatherRowThreads + threadIdx.x;
+  Vector<int32_t, 2> columns[kGatherRowBatch];
+  const auto load_columns = [&] {
+#pragma unroll
+    for (int i = 0; i < kGatherRowBatch; ++i)
+      columns[i] = source_columns(p, lesser(first + i * step, pairs - 1));
+  };
+  load_columns();
+
   arch::wait_for_prerequisites();
   uint16_t* staged = reinterpret_cast<uint16_t*>(arch::shared_memory());
-  const int64_t row = blockIdx.x;
-  const int pairs = p.width / 2;
-#pragma unroll 8
-  for (int column = threadIdx.x; column < p.k; column += kElementThreads)
-    staged[column] = p.x.at<const uint16_t>(row, column);
+  for (int column = 8 * threadIdx.x; column < p.k; column += 8 * kGatherRowThreads)
+    arch::copy_async(staged + column, &p.x.at<const uint16_t>(row, 0) + column);
+  arch::commit_copies();
+  arch::wait_for_copies<0>();
   arch::sync_block();
-#pragma unroll 4
-  for (int pair = threadIdx.x; pair < pairs; pair += kElementThreads)
-    p.pairs[row * pairs + pair] = gather_pair(staged, 1, source_columns(p, pair));
+  while (first < pairs) {
+#pragma unroll
+    for (int i = 0; i < kGatherRowBatch; ++i, first += step)
+      if (first < pairs) p.pairs[row * pairs + first] = gather_pair(staged, 1, columns[i]);
+    if (first < pairs) load_columns();
+  }
 }
 
 inline constexpr int kNarrowSharedBytes = kElementThreads / kElementLanes * sizeof(float);

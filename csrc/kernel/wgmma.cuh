@@ -161,10 +161,9 @@ __global__ void __maxnreg__(WgmmaRoles<Config>::kRegistersAtLaunch)
 
   if (warp >= consumers) {
     if constexpr (Roles::kTradesRegisters) arch::shrink_registers<Roles::kProducerRegisters>();
-    if (schedule.clustered) arch::cluster_arrive();  // for the inbox
     produce<Config>(params, warp - consumers);
     arch::sync_warp();
-    if (schedule.clustered) arch::cluster_wait();
+    if (schedule.clustered) arch::cluster_arrive(), arch::cluster_wait();  // as the consumers do
   } else {
     if constexpr (Roles::kTradesRegisters) arch::grow_registers<Config::kRegisters>();
     consume<Config>(params, warp, 32 * consumers);

@@ -1,7 +1,8 @@
 // Quantizes a few tokens into shared memory, in the form that the quantizer's own kernel gives.
 #pragma once
 
-#include "core/problem.h"
+#include "arch/maximum.cuh"
+#include "core/schedule.h"
 #include "warp/convert.cuh"
 #include "warp/lane.cuh"
 #include "warp/quantize.cuh"
@@ -20,14 +21,11 @@ class SharedTokens {
         maxima_(codes_ + problem.m * problem.weight.k / 4),
         scales_(reinterpret_cast<float*>(maxima_ + problem.m * kMostWarps)) {}
 
-  // The whole block calls it.
-  __device__ Activations quantize() const {
-    const int m = problem_.m, k = problem_.weight.k;
-    if (by_rows()) {
-      for (int token = 0; token < m; ++token) find_row_maximum(token);
-      arch::sync_block();
-    }
-    for (int token = 0; token < m; ++token) quantize_row(token);
+  // The whole block calls it, for the chunks that the block will multiply.
+  __device__ Activations quantize(Range chunks) const {
+    const int k = problem_.weight.k;
+#pragma unroll 1
+    for (int token = 0; token < problem_.m; ++token) quantize_row(token, chunks);
     arch::sync_block();
     return {codes_, k, k, Scalar::kInt8, problem_.x.quantization, by_rows() ? nullptr : scales_};
   }
@@ -43,61 +41,67 @@ class SharedTokens {
     return static_cast<const uint16_t*>(problem_.x.data) + token * problem_.x.stride;
   }
 
-  // 16-bit magnitudes, too, are ordered as their bits are.
-  __device__ static uint32_t larger_half(uint32_t pair) {
-    return greater(pair & 0x7fff, pair >> 16 & 0x7fff);
+  // Magnitudes of either type are ordered as their bits are, so bfloat16's maximum serves both.
+  __device__ static uint32_t larger(uint32_t a, uint32_t b) {
+    return arch::max_magnitude_pairs<Bfloat16>(a, b);
   }
 
-  __device__ static uint32_t warp_maximum(uint32_t value) {
-#pragma unroll
-    for (int mask = 16; mask > 0; mask /= 2) value = greater(value, arch::shuffle_xor(value, mask));
-    return value;
+  __device__ static uint32_t warp_largest(uint32_t pair) {
+    return arch::warp_max(greater(pair & 0x7fff, pair >> 16 & 0x7fff));
   }
 
   __device__ Quantizer quantizer(uint32_t largest) const {
-    return Quantizer(magnitude_bits(to_float(largest, problem_.x.type)));
+    return Quantizer(magnitude_bits(unpack_pair(largest, problem_.x.type)[0]));
   }
 
-  __device__ void find_row_maximum(int token) const {
-    uint32_t largest = 0;
-#pragma unroll 4
-    for (int column = 8 * threadIdx.x; column < problem_.x.k; column += 8 * blockDim.x) {
-      const Word4 pairs = *reinterpret_cast<const Word4*>(row(token) + column);
+  __device__ uint32_t row_largest(int token) const {
+    constexpr int kInFlight = 4;
+    uint32_t pair = 0;
+#pragma unroll 1
+    for (int column = 8 * threadIdx.x; column < problem_.x.k;
+         column += 8 * kInFlight * blockDim.x) {
+      Word4 words[kInFlight] = {};
 #pragma unroll
-      for (int i = 0; i < 4; ++i) largest = greater(largest, larger_half(pairs[i]));
+      for (int i = 0; i < kInFlight; ++i)
+        if (const int at = column + 8 * i * blockDim.x; at < problem_.x.k)
+          words[i] = *reinterpret_cast<const Word4*>(row(token) + at);
+#pragma unroll
+      for (const Word4& w : words)
+        pair = larger(pair, larger(larger(w[0], w[1]), larger(w[2], w[3])));
     }
-    largest = warp_maximum(largest);
-    if (lane_index() == 0) maxima_[token * kMostWarps + threadIdx.x / 32] = largest;
+    uint32_t* maxima = maxima_ + token * kMostWarps;
+    const uint32_t largest = warp_largest(pair);
+    if (lane_index() == 0) maxima[threadIdx.x / 32] = largest;
+    arch::sync_block();
+    return arch::warp_max(32u * lane_index() < blockDim.x ? maxima[lane_index()] : 0);
   }
 
-  __device__ uint32_t row_maximum(int token) const {
-    uint32_t largest = 0;
-    for (unsigned warp = 0; warp < blockDim.x / 32; ++warp)
-      largest = greater(largest, maxima_[token * kMostWarps + warp]);
-    return largest;
+  // The two pairs of columns that make this lane's word of a chunk.
+  __device__ Vector<uint32_t, 2> load_pairs(int token, int chunk) const {
+    const int column = chunk * kChunkDepth + kStepDepth * quad_index() + 2 * lane_in_quad();
+    const uint32_t* pairs = reinterpret_cast<const uint32_t*>(row(token)) + column / 2;
+    return {column < problem_.x.k ? pairs[0] : 0, column + 8 < problem_.x.k ? pairs[4] : 0};
   }
 
-  __device__ uint32_t load_pair(int token, int column) const {
-    return column < problem_.x.k ? *reinterpret_cast<const uint32_t*>(row(token) + column) : 0;
-  }
-
-  // A warp takes a chunk, and a lane one word of it.
-  __device__ void quantize_row(int token) const {
-    const int chunks = problem_.weight.chunks(), warps = blockDim.x / 32;
-    Quantizer rule = quantizer(by_rows() ? row_maximum(token) : 0);
-    if (by_rows() && threadIdx.x == 0) scales_[token] = rule.scale();
-#pragma unroll 2
-    for (int chunk = threadIdx.x / 32; chunk < chunks; chunk += warps) {
-      const int column = chunk * kChunkDepth + kStepDepth * quad_index() + 2 * lane_in_quad();
-      const uint32_t near = load_pair(token, column), far = load_pair(token, column + 8);
+  // A warp takes a chunk at a time, and requests the next before it works on this one.
+  __device__ void quantize_row(int token, Range chunks) const {
+    const int warps = blockDim.x / 32, first = chunks.first + threadIdx.x / 32;
+    Vector<uint32_t, 2> next = load_pairs(token, first);
+    Quantizer rule = quantizer(by_rows() ? row_largest(token) : 0);
+#pragma unroll 1
+    for (int chunk = first; chunk < chunks.first + chunks.count; chunk += warps) {
+      const auto [near, far] = next.items;
+      next = load_pairs(token, chunk + warps);
       if (!by_rows()) {
-        rule = quantizer(warp_maximum(greater(larger_half(near), larger_half(far))));
+        rule = quantizer(warp_largest(larger(near, far)));
         if (lane_index() == 0)
           scales_[chunk * block_scale_stride(problem_.m) + token] = rule.scale();
       }
       const Float2 a = unpack_pair(near, problem_.x.type), b = unpack_pair(far, problem_.x.type);
-      codes_[(token * chunks + chunk) * 32 + lane_index()] = rule.codes(a[0], b[0], a[1], b[1]);
+      codes_[(token * problem_.weight.k + chunk * kChunkDepth) / 4 + lane_index()] =
+          rule.codes(a[0], b[0], a[1], b[1]);
     }
+    if (by_rows() && threadIdx.x == blockDim.x - 1) scales_[token] = rule.scale();
   }
 
   const Problem& problem_;

@@ -7,9 +7,9 @@
 //   kHeld                        the pieces that a thread can hold
 //   pieces                       0 for a team with no work, which still takes part in barriers
 //   Piece load(index)            requests a piece without waiting for it; zeros past the end
-//   uint32_t measure(piece, i)   completes it, and returns the float32 bits of its largest
-//   magnitude encoder(largest)             what store needs to know of the whole span store(piece,
-//   i, encoder)
+//   uint32_t measure(piece, i)   completes it, and gives the float32 bits of its largest magnitude
+//   encoder(largest)             what store needs to know of the whole span
+//   store(piece, i, encoder)
 #pragma once
 
 #include "arch/maximum.cuh"

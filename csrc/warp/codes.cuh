@@ -45,6 +45,11 @@ struct AtomCodes {
   }
 };
 
+// One half of a pair of 16-bit values, in both halves.
+__device__ inline uint32_t twice(uint32_t pair, int half) {
+  return arch::permute_bytes(pair, 0, half ? 0x3232 : 0x1010);
+}
+
 // What an unpacked 16-bit one is worth. The epilogue multiplies by it.
 template <class T>
 inline constexpr float kUnpackedUnit = kScalarOf<T> == Scalar::kBfloat16 ? 64 : 1;
@@ -61,10 +66,7 @@ class FloatUnpacker {
   static constexpr float kLeastZero = Bits == 4 ? -240 : 0;
   static constexpr float kGreatestZero = 255;
 
-  __device__ FloatUnpacker() {
-    set_zero(0, 1 << (Bits - 1));
-    set_zero(1, 1 << (Bits - 1));
-  }
+  __device__ FloatUnpacker() { set_zero_bytes(0x0101 << (Bits - 1)); }
 
   // The lower channel's zero, then the upper one's.
   __device__ void set_zero_bytes(uint32_t zeros) {
@@ -78,9 +80,15 @@ class FloatUnpacker {
     }
   }
 
-  __device__ void set_zero(int half, float zero) {
-    const float addend = -(zero + (!kHalf ? 0 : is_high(half) ? 64 : 1024)) / kUnpackedUnit<T>;
-    addends_[half] = arch::pack_pair<T>(addend, addend);
+  // What whole-number zeros come to, as a pair for the lower channel and the upper.
+  __device__ static uint32_t addends_for(const Float2& zeros) {
+    constexpr float kLower = kHalf ? 1024 : 0, kUpper = kHalf && Bits == 4 ? 64 : kLower;
+    return arch::pack_pair<T>((zeros[0] + kLower) / -kUnpackedUnit<T>,
+                              (zeros[1] + kUpper) / -kUnpackedUnit<T>);
+  }
+
+  __device__ void set_addends(uint32_t pair) {
+    addends_[0] = twice(pair, 0), addends_[1] = twice(pair, 1);
   }
 
   // For bfloat16 with the middle zero, the same multiply-add can apply a scale, if that is under 2:
@@ -89,7 +97,7 @@ class FloatUnpacker {
     static_assert(!kHalf);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const uint32_t scale = arch::permute_bytes(scales, 0, half ? 0x3232 : 0x1010);
+      const uint32_t scale = twice(scales, half);
       gains_[half] = arch::multiply_pairs<T>(scale, gain(half));
       addends_[half] =
           arch::multiply_pairs<T>(scale, Bits == 4 ? 0xbe00be00 : 0xc000c000);  // -8, -128 units

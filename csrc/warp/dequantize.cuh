@@ -30,18 +30,33 @@ class Dequantizer {
     }
   }
 
+  // A group's constants, each a pair for the lower channel and the upper.
+  struct Terms {
+    uint32_t high = 0, low = 0, addends = 0, rests = 0;
+  };
+
   __device__ void set_group(const Record<kMode>& record, const RecordFormat& format) {
     if constexpr (kMode == ScaleMode::kGroupZero) unpack_.set_zero_bytes(record.zero_bytes);
-    if constexpr (kMode == ScaleMode::kAffine) {
-      set_affine(record, format);
-    } else if constexpr (Wide || kNeedsChannelFactor<T>) {
-      set_scales(record.scales(format));
-    } else if constexpr (kUnpackerScales) {
+    if constexpr (kMode == ScaleMode::kAffine)
+      set_terms(affine_terms(record, format));
+    else if constexpr (Wide || kNeedsChannelFactor<T>)
+      set_terms(scale_terms(record.scales(format)));
+    else if constexpr (kUnpackerScales)
       unpack_.set_small_scales(record.scale_bits);
-    } else {
-      high_[0] = arch::permute_bytes(record.scale_bits, 0, 0x1010);
-      high_[1] = arch::permute_bytes(record.scale_bits, 0, 0x3232);
-    }
+    else
+      set_terms({.high = record.scale_bits});
+  }
+
+  // Affine terms are dear. So each lane of a quad works out those of one step of an atom, and
+  // shares them when that step comes.
+  __device__ void prepare_own_step(const Record<kMode>& record, const RecordFormat& format) {
+    own_ = affine_terms(record, format);
+  }
+
+  __device__ void enter_step(int step) {
+    const int lane = 4 * quad_index() + step;
+    set_terms({arch::shuffle(own_.high, lane), arch::shuffle(own_.low, lane),
+               arch::shuffle(own_.addends, lane), arch::shuffle(own_.rests, lane)});
   }
 
   __device__ Word4 operator()(const AtomCodes<Config::kBits>& codes, int j) const {
@@ -59,36 +74,49 @@ class Dequantizer {
   }
 
  private:
-  __device__ static uint32_t twice(float value) { return arch::pack_pair<T>(value, value); }
-
-  __device__ void set_scales(const Float2& scales) {
+  __device__ void set_terms(const Terms& terms) {
+    if constexpr (kMode == ScaleMode::kAffine) unpack_.set_addends(terms.addends);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const float scale = scales[half] * gain_[half];
-      high_[half] = twice(scale);
-      if constexpr (Wide) low_[half] = twice(scale - arch::unpack_pair<T>(high_[half])[0]);
+      high_[half] = twice(terms.high, half);
+      if constexpr (Wide) low_[half] = twice(terms.low, half);
+      if constexpr (kMode == ScaleMode::kAffine) rest_[half] = twice(terms.rests, half);
     }
+  }
+
+  __device__ Terms scale_terms(const Float2& scales) const {
+    const float lower = scales[0] * gain_[0], upper = scales[1] * gain_[1];
+    const uint32_t high = arch::pack_pair<T>(lower, upper);
+    const Float2 taken = arch::unpack_pair<T>(high);
+    return {.high = high, .low = arch::pack_pair<T>(lower - taken[0], upper - taken[1])};
   }
 
   // An offset would lose too much in 16 bits. The code whose weight is nearest zero serves as an
   // integer zero point, and leaves a rest of half a step at most.
-  __device__ void set_affine(const Record<kMode>& record, const RecordFormat& format) {
-    const Float2 scales = record.scales(format), offsets = record.offsets(format);
-    const Float2 zeros = record.zeros(format, Config::kBits);
-    set_scales(scales);
+  __device__ Terms affine_terms(const Record<kMode>& record, const RecordFormat& format) const {
+    const Float2 scales = record.scales(format);
+    Float2 zeros = record.zeros(format, Config::kBits);
+    Terms terms = scale_terms(scales);
+    if (!format.has_only_whole_zeros()) {
+      Float2 rests = record.offsets(format);
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const float ideal = offsets[half] == 0
-                              ? zeros[half]
-                              : zeros[half] - offsets[half] * arch::fast_reciprocal(scales[half]);
-      const float zero = rintf(fminf(fmaxf(ideal, Unpacker::kLeastZero), Unpacker::kGreatestZero));
-      unpack_.set_zero(half, zero);
-      const float rest = arch::multiply_add(zero - zeros[half], scales[half], offsets[half]);
-      rest_[half] = twice(rest * (gain_[half] / kUnpackedUnit<T>));
+      for (int half = 0; half < 2; ++half) {
+        const float shift =
+            rests[half] == 0 ? 0 : rests[half] * arch::fast_reciprocal(scales[half]);
+        const float whole =
+            rintf(fminf(fmaxf(zeros[half] - shift, Unpacker::kLeastZero), Unpacker::kGreatestZero));
+        rests[half] = arch::multiply_add(whole - zeros[half], scales[half], rests[half]) *
+                      (gain_[half] / kUnpackedUnit<T>);
+        zeros[half] = whole;
+      }
+      terms.rests = arch::pack_pair<T>(rests[0], rests[1]);
     }
+    terms.addends = Unpacker::addends_for(zeros);
+    return terms;
   }
 
   Unpacker unpack_;
+  Terms own_ = {};
   Float2 gain_ = {1, 1};
   uint32_t high_[2] = {}, low_[2] = {}, rest_[2] = {};
 };

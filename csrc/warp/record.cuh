@@ -28,6 +28,13 @@ struct Record {
 template <>
 struct Record<ScaleMode::kAffine> {
   __device__ void load(const uint8_t* record, const RecordFormat& format) {
+    scales_ = zeros_ = offsets_ = {};
+    if (format.is_compact()) [[likely]] {
+      scales_[0] = reinterpret_cast<const uint32_t*>(record)[quad_index()];
+      if (format.zeros == Scalar::kUint8)
+        zeros_[0] = reinterpret_cast<const uint16_t*>(record + 2 * kStripChannels)[quad_index()];
+      return;
+    }
     scales_ = load_plane(record, format.scales);
     zeros_ = load_plane(record + format.zeros_at(), format.zeros);
     offsets_ = load_plane(record + format.offsets_at(), format.offsets);

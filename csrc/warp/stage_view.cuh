@@ -28,20 +28,32 @@ struct WarpStage {
     return schedule.group_steps.remainder(first_step + step) == 0;
   }
 
-  // Hands each strip's unpacker its record, if the group may have changed at this step.
+  // Readies each strip's unpacker for a step.
   template <class Config, class Unpacker, int Strips>
-  __device__ void enter_group(const Schedule& schedule, int step,
-                              Unpacker (&unpackers)[Strips]) const {
-    if (!Config::kGrouped || (Config::kInteger && schedule.record_bytes == 0)) return;
-    if (step > 0 && !(Config::kMode == ScaleMode::kAffine && starts_group(schedule, step))) return;
-    const int group = schedule.group_of_step(first_step + step) - first_group;
+  __device__ void enter_step(const Schedule& schedule, int step,
+                             Unpacker (&unpackers)[Strips]) const {
+    constexpr bool kAffine = Config::kMode == ScaleMode::kAffine;
     const RecordFormat& format = schedule.problem.weight.format;
+    if (!Config::kGrouped || (Config::kInteger && schedule.record_bytes == 0)) return;
 #pragma unroll
     for (int s = 0; s < Strips; ++s) {
-      Record<Config::kMode> record;
-      record.load(records + s * strip_record_bytes + group * schedule.record_bytes, format);
-      unpackers[s].set_group(record, format);
+      if constexpr (kAffine && !Config::kInteger) {
+        if (step % kAtomSteps == 0)
+          unpackers[s].prepare_own_step(record<Config>(schedule, s, step + lane_in_quad()), format);
+        unpackers[s].enter_step(step % kAtomSteps);
+      } else if (step == 0 || (kAffine && starts_group(schedule, step))) {
+        unpackers[s].set_group(record<Config>(schedule, s, step), format);
+      }
     }
+  }
+
+  template <class Config>
+  __device__ Record<Config::kMode> record(const Schedule& schedule, int strip, int step) const {
+    const int group = schedule.group_of_step(first_step + step) - first_group;
+    Record<Config::kMode> record;
+    record.load(records + strip * strip_record_bytes + group * schedule.record_bytes,
+                schedule.problem.weight.format);
+    return record;
   }
 };
 

@@ -37,7 +37,7 @@ class StagedFloatProduct {
       Word4 weights[2][kStrips];
 #pragma unroll
       for (int j = 0; j < 2; ++j) {
-        stage.enter_group<Config>(schedule_, step + j, dequantize_);
+        stage.enter_step<Config>(schedule_, step + j, dequantize_);
 #pragma unroll
         for (int s = 0; s < kStrips; ++s) weights[j][s] = dequantize_[s](codes[s], step + j);
       }
@@ -73,7 +73,7 @@ class StagedInt8Product {
   __device__ StagedInt8Product(const Schedule& schedule, int) : schedule_(schedule) {}
 
   __device__ void multiply(WarpSums<Config>& sums, const WarpStage& stage) {
-    if constexpr (!kAffine) stage.enter_group<Config>(schedule_, 0, groups_);
+    if constexpr (!kAffine) stage.enter_step<Config>(schedule_, 0, groups_);
 #pragma unroll(kAffine ? 1 : kChunkAtoms)
     for (int atom = 0; atom < kChunkAtoms; ++atom) {
       Codes codes[kStrips];
@@ -118,7 +118,7 @@ class StagedInt8Product {
 #pragma unroll
     for (int j = 0; j < kAtomSteps; ++j) {
       const int step = atom * kAtomSteps + j;
-      stage.enter_group<Config>(schedule_, step, groups_);
+      stage.enter_step<Config>(schedule_, step, groups_);
 #pragma unroll
       for (int i = 0; i < kTiles; ++i) {
         arch::mma_int8(totals_[i], kFourOnes, kFourOnes, tokens[i][j]);

@@ -65,13 +65,18 @@ class WarpgroupFloatProduct {
         Word4 weights[kBatch][kStrips];
 #pragma unroll
         for (int j = 0; j < kBatch; ++j) {
-          stage.enter_group<Config>(schedule_, atom * kAtomSteps + step + j, dequantize_);
+          stage.enter_step<Config>(schedule_, atom * kAtomSteps + step + j, dequantize_);
 #pragma unroll
           for (int s = 0; s < kStrips; ++s)
             weights[j][s] = dequantize_[s](atoms[atom][s], step + j);
         }
         issue_batch<typename Config::Input>(sums, weights, panel + 2 * step);
-        arch::wgmma_wait<1>();
+        // Affine records are decoded with branches, across which ptxas may reuse the registers that
+        // a pending wgmma has yet to read.
+        if (Config::kMode == ScaleMode::kAffine && step + kBatch == kAtomSteps)
+          arch::wgmma_wait<0>();
+        else
+          arch::wgmma_wait<1>();
         if (atom == 0 && step == 0) release_previous();
       }
     }
@@ -102,7 +107,7 @@ class WarpgroupInt8Product {
   __device__ void multiply(WarpgroupSums<Config>& sums, const WarpStage& stage,
                            Release release_previous) {
     if constexpr (Config::kGrouped) release_previous();
-    stage.enter_group<Config>(schedule_, 0, groups_);
+    stage.enter_step<Config>(schedule_, 0, groups_);
 #pragma unroll
     for (int atom = 0; atom < kChunkAtoms; ++atom) {
       AtomCodes<Config::kBits> codes[kStrips];

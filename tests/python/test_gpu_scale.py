@@ -131,3 +131,20 @@ def test_the_same_call_gives_the_same_bits(rng, torch, quantize_input):
         options = {"tile": tile, "quantize_input": quantize_input, "out_dtype": torch.float32}
         runs = torch.stack([mg.linear(x, qw, **options) for _ in range(200)])
         assert (runs == runs[0]).all(), tile
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("name", [*ONE_OF_EACH_MODE, "g256_bf16"])
+def test_every_kernel_on_a_busy_gpu(torch, rng, name, bits, dtype):
+    """Some races show only while many warps share each SM's tensor cores."""
+    qw, w = random_weight(rng, 8192, 1024, bits, name, "cuda")
+    x = torch.randn(256, 1024, device="cuda").to(getattr(torch, dtype))
+    expected = x.double() @ torch.from_numpy(w).cuda().double().T
+    # The unsplit tile with the most warps, of each kernel.
+    tiles = sorted(mg.tiles(x, qw), key=lambda tile: (-tile.split_k, np.prod(tile.threadblock)))
+    for tile in {(tile.family, tile.warp): tile for tile in tiles}.values():
+        first, *others = (mg.linear(x, qw, tile=tile) for _ in range(4))
+        error = (first - expected).norm() / expected.norm()
+        assert error < (5e-4 if dtype == "float16" else 3e-3), tile
+        assert all(torch.equal(first, other) for other in others), tile

@@ -223,3 +223,11 @@ def test_wide_activations_neither_overflow_nor_vanish(rng, device, dtype, name):
     x = gaussian(rng, 5, 300, dtype=dtype) * np.array([[1e30], [1e6], [0], [1e-9], [1e-25]], dtype)
     assert mg.linear(x, qw).dtype == dtype
     check_each_family(x, qw, w)
+
+
+@on_each_device
+@pytest.mark.parametrize(("m", "k"), [(70, 520), (8, 4104), (130, 4200)])
+def test_act_order_with_many_activations(rng, device, m, k):
+    qw, w = random_weight(rng, 16, k, name="act_order", device=device)
+    x = gaussian(rng, m, k)
+    assert Answer(x, w).fault(mg.linear(x, qw)) is None

@@ -10,6 +10,7 @@ import sys
 from collections import defaultdict
 
 import pytest
+from pending_wgmma import overwrites
 
 # A pattern for mangled names, the architecture, and what such a kernel's machine code must contain.
 INSTRUCTIONS = {
@@ -82,3 +83,26 @@ def test_intended_instructions_are_there(kind):
     code = cuobjdump("--dump-sass", "--gpu-architecture", architecture, "--function", name)
     assert [instruction for instruction in instructions if instruction not in code] == []
     assert not re.search(r"\b(RED|ATOM)\w*\.\S*F(16|32)", code), "float atomics are not repeatable"
+
+
+def test_no_register_of_a_pending_wgmma_is_overwritten():
+    names = [name for name in resources() if "wgmma" in name]
+    if not names and os.environ.get("MIXGEMM_KERNELS"):
+        pytest.skip("not among MIXGEMM_KERNELS")
+    listing = cuobjdump(
+        "--dump-sass", "--gpu-architecture", "sm_90a", "--function", ",".join(names)
+    )
+    kernels = listing.split("Function : ")[1:]
+    assert len(kernels) == len(names) > 0
+    assert {code.split()[0]: found for code in kernels if (found := overwrites(code))} == {}
+
+
+@pytest.mark.parametrize(("pending", "count"), [(0, 0), (1, 1)])
+def test_an_overwrite_is_found_across_a_loop(pending, count):
+    sass = f"""
+        /*0000*/ IMAD.MOV.U32 R42, RZ, RZ, R15 ;
+        /*0010*/ HGMMA.64x32x16.F32.BF16 R24, R40, gdesc[UR8], R24, gsb0 ;
+        /*0020*/ WARPGROUP.DEPBAR.LE gsb0, 0x{pending} ;
+        /*0030*/ @P0 BRA 0x0 ;
+        /*0040*/ EXIT ;"""
+    assert len(overwrites(sass)) == count

@@ -39,8 +39,8 @@ def ranked_tiles(problem: Problem, gpu: Gpu) -> tuple[Tile, ...]:
     return tuple(tile for tile in ranked if tile in invariant)
 
 
-def fuses_quantizer(problem: Problem, tile: Tile) -> bool:
-    return problem.m <= most_fused_tokens(tile, problem)
+def fuses_quantizer(problem: Problem, gpu: Gpu, tile: Tile) -> bool:
+    return problem.m <= most_fused_tokens(tile, problem, gpu)
 
 
 @lru_cache(maxsize=1 << 16)

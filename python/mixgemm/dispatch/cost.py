@@ -35,6 +35,8 @@ EXTRAS = (
     "crowding",
     "last_block",
     "turns",
+    "chain",
+    "first_stages",
     "quantizer",
     "fused_quantizer",
 )
@@ -44,6 +46,7 @@ SOFTNESS = 3  # the limits combine as a norm of this order
 _L2_BYTES_PER_CYCLE = 24  # for each SM, when all are loading
 _SM_BYTES_PER_CYCLE = 48
 _LOAD_CYCLES = 700
+_AFFINE_WORK = 2.5  # instructions for each weight, against the other scale modes
 # Dense 16-bit multiply-adds of one SM in a cycle, with float32 sums.
 _MMA_RATES = {80: 1024, 86: 256, 89: 256, 120: 256}
 _WGMMA_RATE = 2048
@@ -92,6 +95,7 @@ def count_terms(problem: Problem, gpu: Gpu) -> Costs:
     schedulers = np.minimum(4, together * t.warps)
     alone = schedulers / (together * t.warps)
     tensor_rate = t.tensor_rate * (2 if problem.integer else 1)
+    unpacking = _AFFINE_WORK if problem.kernel_mode == "affine" else 1
     sums = t.n * tokens
     memory = problem.weight_bytes + m * (problem.k * element + 2 * problem.n)
     dram = np.full_like(blocks, memory / gpu.memory_bytes_per_second * gpu.clock_hz)
@@ -103,7 +107,7 @@ def count_terms(problem: Problem, gpu: Gpu) -> Costs:
         "sm_bandwidth": per_sm * block_bytes / _SM_BYTES_PER_CYCLE,
         # A lone warp on a scheduler leaves gaps between its instructions.
         "tensor_cores": fragments * 1024 * t.m / tensor_rate / schedulers * (1 + 0.3 * alone),
-        "issue_slots": fragments * 12 / schedulers * (1 + 2 * alone),
+        "issue_slots": fragments * 12 * unpacking / schedulers * (1 + 2 * alone),
         "latency": waves * turns * _LOAD_CYCLES / t.in_flight,
         "launch": np.full_like(blocks, 2000),
         "no_overlap": np.full_like(blocks, 0 if gpu.hopper else 1500),
@@ -118,8 +122,10 @@ def count_terms(problem: Problem, gpu: Gpu) -> Costs:
         # While the last blocks finish, the rest of the GPU has nothing to load.
         "last_block": 0.1 * dram * (per_sm * gpu.sms / blocks - 1).clip(max=3),
         "turns": per_sm * turns * 20 / together,
+        "chain": waves * turns * 100 * unpacking,
+        "first_stages": together * np.minimum(turns, t.in_flight) * block_bytes / turns / 200,
         "quantizer": (problem.integer & ~fused) * (2000 + 3 * m * problem.k / (gpu.sms * 12)),
-        "fused_quantizer": fused * (waves * 600 + per_sm * m * problem.chunks * 20),
+        "fused_quantizer": fused * (waves * m * 600 + per_sm * m * depth / CHUNK * 20),
     }
     terms = np.stack([cycles[name] for name in TERMS]) * (1e6 / gpu.clock_hz)
     return Costs(t.tiles, blocks, waves, terms)
@@ -142,7 +148,7 @@ class _LayerTiles:
         # A cluster stays within one group of about 16 SMs, and the remainder of each is lost.
         whole_groups = gpu.sms // 16 * (16 // self.split * self.split) - 8
         self.sms = np.where(clustered & (self.split > 2), whole_groups, gpu.sms).clip(min=1)
-        self.most_fused_tokens = np.array([shapes.most_fused_tokens(t, layer) for t in tiles])
+        self.most_fused_tokens = np.array([shapes.most_fused_tokens(t, layer, gpu) for t in tiles])
         self.tensor_rate = np.array([_tensor_rate(t, gpu) for t in tiles], float)
         self.resident = np.array([_resident(t, k, layer, gpu) for t, k in by_tile.items()], float)
         self.weights = np.array([_weights(k, layer.bits) for k in by_tile.values()]).T
@@ -171,4 +177,6 @@ def _weights(kernel: shapes.Kernel, bits: int) -> list[float]:
 def fitted_weights() -> dict[tuple[str, int], list[float]]:
     with Path(__file__).with_name("costs.csv").open(encoding="utf-8") as file:
         rows = csv.DictReader(file)
-        return {(r["kernel"], int(r["bits"])): [float(r[name]) for name in TERMS] for r in rows}
+        return {
+            (r["kernel"], int(r["bits"])): [float(r.get(name, 1)) for name in TERMS] for r in rows
+        }

@@ -11,10 +11,9 @@ from mixgemm.dispatch.problem import CHUNK, STRIP, Problem
 from mixgemm.dispatch.tile import Tile
 
 _LEAST_PERSISTENT_TOKENS = 64
-# Every block quantizes the tokens for itself. Past this many chunks a warp, that takes longer than
-# a kernel of its own.
-_MOST_FUSED_CHUNKS = 4
-_MOST_FUSED_BYTES = 16 << 10
+# Every block measures the tokens' rows and quantizes its part for itself. Past this many chunks a
+# warp, or tokens, that takes longer than a kernel of its own.
+_MOST_FUSED_CHUNKS, _MOST_MEASURED_CHUNKS, _MOST_FUSED_TOKENS = 3, 8, 2
 
 
 @dataclass(frozen=True)
@@ -77,12 +76,16 @@ def may_persist(tile: Tile) -> bool:
     return tile.family == "wgmma" and wide and tile.split_k == 1 and slices(tile) == 1
 
 
-def most_fused_tokens(tile: Tile, problem: Problem) -> int:
+def most_fused_tokens(tile: Tile, problem: Problem, gpu: Gpu) -> int:
     """Up to how many tokens the tile's kernel quantizes its own input."""
-    if tile.family not in ("decode", "dp4a") or tile.split_k > 1:
+    if tile.family not in ("decode", "dp4a"):
         return 0
-    by_time = _MOST_FUSED_CHUNKS * multiplying_warps(tile) // problem.chunks
-    return min(tile.threadblock[0], by_time, _MOST_FUSED_BYTES // problem.k)
+    if tile.split_k > 1 and not splits_in_cluster(tile, gpu):
+        return 0
+    warps = multiplying_warps(tile)
+    by_encoding = _MOST_FUSED_CHUNKS * warps * tile.split_k // problem.chunks
+    by_measuring = _MOST_MEASURED_CHUNKS * warps // problem.chunks
+    return min(_MOST_FUSED_TOKENS, by_encoding, by_measuring)
 
 
 def stage_bytes(tile: Tile, problem: Problem) -> int:

@@ -11,16 +11,19 @@ from mixgemm.dispatch.kernels import Kernel, kernels, multiplying_warps, shared_
 from mixgemm.dispatch.problem import CHUNK, Problem
 from mixgemm.dispatch.tile import Tile
 
-_SPLITS = (1, 2, 3, 4, 8)
-_STREAMING_WARPS = [(1, k) for k in (1, 2, 3, 4, 6, 8, 12, 16)] + [
-    (2, 2),
-    (2, 4),
-    (2, 8),
-    (4, 1),
-    (4, 2),
-    (4, 4),
-]
-_WARPGROUPS = [(1, 1), (1, 2), (1, 3), (2, 1), (2, 2), (3, 1), (4, 1)]
+_SPLITS = (2, 3, 4, 8)
+_MOST_TOKENS_TO_SPLIT_FAR = 128  # beyond it, the sums take longer to exchange than a split saves
+# Warps, or warpgroups, side by side along N and K: in any tile, and in unsplit ones only.
+_STREAMING = (
+    [(1, 4), (1, 6), (1, 8), (2, 2), (2, 8)],
+    [(1, 1), (1, 2), (1, 3), (1, 12), (1, 16), (2, 4), (4, 1)],
+)
+_ARRANGEMENTS = {
+    "decode": _STREAMING,
+    "dp4a": _STREAMING,
+    "mma": ([(1, 1)], []),
+    "wgmma": ([(1, 2), (2, 1), (3, 1)], [(1, 1), (1, 3), (2, 2)]),
+}
 _MOST_STAGES = 8
 _RESERVED_SHARED_BYTES = 1024  # by the driver, for each block
 
@@ -77,10 +80,11 @@ def _shapes(kernel: Kernel) -> tuple[Tile, ...]:
     """The kernel's warps side by side along N and K, in each split."""
     least = kernel.tile
     m, n, k = least.threadblock
-    arrangements = {"mma": [(1, 1)], "wgmma": _WARPGROUPS}.get(least.family, _STREAMING_WARPS)
+    always, unsplit = _ARRANGEMENTS[least.family]
+    splits = _SPLITS if m <= _MOST_TOKENS_TO_SPLIT_FAR else _SPLITS[:1]
     tiles = (
         replace(least, threadblock=(m, n * along_n, k * along_k), split_k=split)
-        for (along_n, along_k), split in product(arrangements, _SPLITS)
+        for (along_n, along_k), split in [*product(always + unsplit, [1]), *product(always, splits)]
         if along_k == 1 or k == CHUNK
     )
     return tuple(tile for tile in tiles if multiplying_warps(tile) <= kernel.most_warps)

@@ -38,31 +38,32 @@ def run(call: Call) -> tuple[Array, Launcher | None]:
     """The result and, unless an array had to be copied, a launcher for calls of this form."""
     problem, gpu = problem_of(call)
     tile = choose_tile(problem, gpu, call.tile)
+    fuses = problem.integer and fuses_quantizer(problem, gpu, tile)
     device = view_of(storage_of(call.weight)[0]).device
     with call.framework.on_stream(device, call.stream):
         if call.m == 0:
             empty = call.framework.empty(call.shape, call.dtype, call.device)
             return (empty if call.out is None else call.out), None
         if call.device == CPU:
-            return _round_trip(call, device, problem, tile), None
-        return _run_on_device(call, problem, tile)
+            return _round_trip(call, device, tile, fuses), None
+        return _run_on_device(call, tile, fuses)
 
 
-def _round_trip(call: Call, device: int, problem: Problem, tile: Tile) -> Array:
+def _round_trip(call: Call, device: int, tile: Tile, fuses: bool) -> Array:
     def upload(array: Array) -> Array:
         if isinstance(array, QuantizedActivations):
             return activations.upload(array, NUMPY, device)
         return None if array is None else NUMPY.from_numpy(to_numpy(array), device)
 
     operands = {name: upload(getattr(call, name)) for name in ("x", "bias", "residual")}
-    result, _ = _run_on_device(replace(call, **operands, out=None, device=device), problem, tile)
+    result, _ = _run_on_device(replace(call, **operands, out=None, device=device), tile, fuses)
     if call.out is None:
         return to_numpy(result)
     to_numpy(call.out)[...] = to_numpy(result)
     return call.out
 
 
-def _run_on_device(call: Call, problem: Problem, tile: Tile) -> tuple[Array, Launcher | None]:
+def _run_on_device(call: Call, tile: Tile, fuses: bool) -> tuple[Array, Launcher | None]:
     x, x_view = _addressable_input(call.x)
     bias, bias_view = _addressable(call.bias)
     residual, residual_view = _addressable(call.residual)
@@ -77,7 +78,7 @@ def _run_on_device(call: Call, problem: Problem, tile: Tile) -> tuple[Array, Lau
         x=x_view,
         k=call.weight.shape[1],
         input=call.input,
-        may_fuse_quantizer=call.input != "float" and fuses_quantizer(problem, tile),
+        may_fuse_quantizer=fuses,
         bias=bias_view,
         activation=call.activation,
         gated=call.gated,
