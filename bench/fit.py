@@ -13,15 +13,18 @@ from scipy.optimize import least_squares
 from bench import tables
 from bench.layers import FORMATS
 from mixgemm.dispatch import cost, named_gpu, parse_tile
+from mixgemm.dispatch.kernels import kernels
 from mixgemm.dispatch.legal import tile_kernels
 from mixgemm.dispatch.planning import quantized_problem
 from mixgemm.timing.timer import Times
 
 Key = tuple[str, int]  # a kernel's name, and the weights' bits
 
-SHARPNESS = 4  # how much more a tile counts for being near its cell's best
-FAMILY_PULL, KERNEL_PULL = 0.02, 0.06  # towards weights of one, and towards the family's
-PASSES = 4
+SHARPNESS = 6  # how much more a tile counts for being near its cell's best
+FAMILY_PULL, KERNEL_PULL = 0.02, 0.03  # towards weights of one, and towards the family's
+PASSES = 6
+# Other GPUs have other proportions, so no kernel may seem to beat DRAM or the tensor cores.
+BOUNDS = {"dram": (0.8, 1.0), "tensor_cores": (0.95, np.inf)}
 
 
 class Samples(NamedTuple):
@@ -51,12 +54,12 @@ def _samples(rows: Sequence[tables.Row]) -> Iterator[tuple[Key, int, cost.Values
             input=quantize_input or "float"
         )
         gpu = named_gpu("H100")._replace(arch=arch)
-        counted, kernels = cost.count_terms(problem, gpu), tile_kernels(problem, gpu)
+        counted, kernel_of = cost.count_terms(problem, gpu), tile_kernels(problem, gpu)
         places = {tile: i for i, tile in enumerate(counted.tiles)}
         for row in timed:
             if (tile := parse_tile(row["tile"])) in places:
                 time = Times(row["chained_us"], row["isolated_us"]).both
-                yield (kernels[tile].name, bits), number, counted.terms[:, places[tile]], time
+                yield (kernel_of[tile].name, bits), number, counted.terms[:, places[tile]], time
 
 
 def fit_weights(
@@ -70,9 +73,10 @@ def fit_weights(
         errors = np.log(cost.combine(terms * np.exp(logs)[:, None])) - log_times
         return np.concatenate([errors * importance, pull * (logs - np.log(prior))])
 
-    return np.asarray(
-        np.exp(least_squares(residuals, np.log(prior), loss="soft_l1", f_scale=0.05).x)
-    )
+    low, high = np.log([BOUNDS.get(term, (1e-4, 1e4)) for term in cost.TERMS]).T
+    start = np.log(prior).clip(low + 0.02, high - 0.02)  # the solver sticks on a bound
+    logs = least_squares(residuals, start, bounds=(low, high), loss="soft_l1", f_scale=0.05).x
+    return np.asarray(np.exp(logs))
 
 
 def fit(samples: Samples) -> dict[Key, cost.Values]:
@@ -99,7 +103,8 @@ def fit(samples: Samples) -> dict[Key, cost.Values]:
             * np.bincount(cells, errors * importance)
             / np.bincount(cells, importance).clip(1e-9)
         )
-    return weights
+    listed = {(kernel.name, bits) for kernel in kernels() for bits in kernel.bits}
+    return {key: weights.get(key, priors[_family(key)]) for key in listed}
 
 
 def predict(samples: Samples, weights: dict[Key, cost.Values]) -> cost.Values:

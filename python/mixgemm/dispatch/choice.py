@@ -3,6 +3,7 @@
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mixgemm.dispatch import tuned
 from mixgemm.dispatch.cost import estimate
@@ -10,10 +11,13 @@ from mixgemm.dispatch.gpus import Gpu
 from mixgemm.dispatch.kernels import most_fused_tokens
 from mixgemm.dispatch.legal import legal_tiles, require_legal
 from mixgemm.dispatch.problem import Problem
-from mixgemm.dispatch.tile import Tile, parse_tile
+from mixgemm.dispatch.tile import STREAMING_FAMILIES, Tile, parse_tile
 
 # Few tokens of a weight this large are bound by memory, which a part of the GPU cannot saturate.
 _FEW_TOKENS, _LEAST_BYTES_TO_FILL, _LEAST_FILL = 8, 1 << 20, 2 / 3
+# The streaming families read the weight again for each tile of tokens. Past this many bytes they
+# are bound by L2 on any GPU, whatever weights fitted to one GPU say.
+_MOST_BYTES_READ_AGAIN = 64 << 20
 
 
 def choose_tile(problem: Problem, gpu: Gpu, tile: Tile | str | None = None) -> Tile:
@@ -32,7 +36,8 @@ def ranked_tiles(problem: Problem, gpu: Gpu) -> tuple[Tile, ...]:
     costs = estimate(problem, gpu)
     must_fill = problem.m <= _FEW_TOKENS and problem.weight_bytes >= _LEAST_BYTES_TO_FILL
     underfilled = must_fill & (costs.blocks < _LEAST_FILL * gpu.sms)
-    ranked = tuple(costs.tiles[i] for i in np.lexsort((costs.microseconds, underfilled)))
+    order = np.lexsort((costs.microseconds, underfilled | _rereads(problem, costs.tiles)))
+    ranked = tuple(costs.tiles[i] for i in order)
     if not problem.batch_invariant:
         return ranked
     invariant = set(legal_tiles(problem, gpu))
@@ -41,6 +46,16 @@ def ranked_tiles(problem: Problem, gpu: Gpu) -> tuple[Tile, ...]:
 
 def fuses_quantizer(problem: Problem, gpu: Gpu, tile: Tile) -> bool:
     return problem.m <= most_fused_tokens(tile, problem, gpu)
+
+
+def _rereads(problem: Problem, tiles: tuple[Tile, ...]) -> NDArray[np.bool_]:
+    most_passes = 2 + _MOST_BYTES_READ_AGAIN // problem.weight_bytes
+    return np.array(
+        [
+            t.family in STREAMING_FAMILIES and problem.m > most_passes * t.threadblock[0]
+            for t in tiles
+        ]
+    )
 
 
 @lru_cache(maxsize=1 << 16)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mixgemm.dispatch.gpus import Gpu
 from mixgemm.dispatch.problem import CHUNK, STRIP, Problem
-from mixgemm.dispatch.tile import Tile
+from mixgemm.dispatch.tile import STREAMING_FAMILIES, Tile
 
 _LEAST_PERSISTENT_TOKENS = 64
 # Every block measures the tokens' rows and quantizes its part for itself. Past this many chunks a
@@ -78,7 +78,7 @@ def may_persist(tile: Tile) -> bool:
 
 def most_fused_tokens(tile: Tile, problem: Problem, gpu: Gpu) -> int:
     """Up to how many tokens the tile's kernel quantizes its own input."""
-    if tile.family not in ("decode", "dp4a"):
+    if tile.family not in STREAMING_FAMILIES:
         return 0
     if tile.split_k > 1 and not splits_in_cluster(tile, gpu):
         return 0
@@ -105,7 +105,7 @@ def shared_bytes(tile: Tile, problem: Problem, gpu: Gpu) -> int:
     m, n, _ = tile.threadblock
     inbox_rows = _round_up(m, tile.split_k) if splits_in_cluster(tile, gpu) else 0
     sums = (slices(tile) * m + inbox_rows) * (n // 2 + 2) * 8 + 16
-    if tile.family in ("decode", "dp4a"):
+    if tile.family in STREAMING_FAMILIES:
         return sums
     ring = tile.stages * stage_bytes(tile, problem)
     if tile.family == "mma":

@@ -22,7 +22,7 @@ _ARRANGEMENTS = {
     "decode": _STREAMING,
     "dp4a": _STREAMING,
     "mma": ([(1, 1)], []),
-    "wgmma": ([(1, 2), (2, 1), (3, 1)], [(1, 1), (1, 3), (2, 2)]),
+    "wgmma": ([(1, 2), (1, 3), (2, 1), (3, 1)], [(1, 1), (2, 2)]),
 }
 _MOST_STAGES = 8
 _RESERVED_SHARED_BYTES = 1024  # by the driver, for each block
