@@ -32,21 +32,21 @@ OTHER_TOKENS = (
     4,
     12,
     17,
-    24,
     25,
     33,
-    48,
+    49,
     65,
-    80,
-    96,
+    81,
+    97,
     129,
-    192,
+    161,
+    193,
     257,
     384,
-    512,
+    529,
     2048,
 )
-MOST_TILES, MOST_OF_A_KERNEL = 44, 12
+MOST_TILES, MOST_OF_A_KERNEL = 32, 9
 SLOWEST = 1.6  # of the tiles tried, over the model's best
 ROUNDS = 3
 
@@ -113,9 +113,9 @@ def plan(_: argparse.Namespace) -> session.Plan:
     rng, cells = random.Random(1), list[session.Cell]()
     for shape in (*LAYERS.values(), *random_shapes()):
         for format, (_, _, quantize_input) in FORMATS.items():
-            tokens = set(rng.sample(OTHER_TOKENS, 3 if quantize_input else 6))
+            tokens = set(rng.sample(OTHER_TOKENS, 3 if quantize_input else 8))
             if shape in LAYERS.values():
-                tokens = {*GRID_TOKENS, *sorted(tokens)[1:-1]}
+                tokens = {*GRID_TOKENS, *sorted(tokens)[1:-1], 4096}
             name = f"{shape.n}x{shape.k}"
             cells += [(format, name, 90, m) for m in sorted(tokens)]
             held = rng.sample(sorted(tokens), len(tokens) // (4 if quantize_input else 3))

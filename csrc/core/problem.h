@@ -21,7 +21,6 @@ struct Activations {
   Scalar type;
   Quantization quantization = Quantization::kNone;
   const float* block_scales = nullptr;  // [chunks][block_scale_stride(m)], 16-byte aligned
-  bool from_prelude = false;  // made by a kernel just ahead, during which DRAM would be idle
 };
 
 constexpr int block_scale_stride(int m) { return round_up(m, 4); }

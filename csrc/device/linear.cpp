@@ -50,8 +50,7 @@ Problem Linear::describe_problem(const LinearForm& form, Prelude prelude) {
   if (size_of(x.type) > 2) x.type = Scalar::kFloat16;
   x.k =
       x.type == Scalar::kInt8 || form.weight.gathered ? packed_k : round_up(form.k, kVectorValues);
-  x.from_prelude = prelude != Prelude::kNone;
-  if (x.from_prelude) x.stride = x.k;
+  if (prelude != Prelude::kNone) x.stride = x.k;
   return {form.m, x, form.weight.shape, form.epilogue};
 }
 

@@ -29,7 +29,8 @@ struct StreamingLauncher {
     const int token_tiles = ceil_div(int64_t{problem.m}, tile.threadblock.m);
     const int channel_tiles = schedule.order.size() / token_tiles;
     const int64_t chunk_row_bytes = int64_t{schedule.strips} * chunk_bytes(Config::kBits);
-    const int64_t prefetch_bytes = kPrefetchBytes * (problem.x.from_prelude ? 2 : 1);
+    const int handovers = problem.x.type == Scalar::kInt8 ? 2 : 1;  // a quantizer ran in between
+    const int64_t prefetch_bytes = handovers * kPrefetchBytes;
     const int lookahead = lesser(prefetch_bytes / (chunk_row_bytes * tile.split_k), kMostLookahead);
     const bool brief = chunk_row_bytes * problem.weight.chunks() <= kBriefBytes;
     for (int z = 0; z < token_tiles; z += kMostBlocks)

@@ -6,27 +6,39 @@
 
 namespace mixgemm::wgmma {
 
+// `describe` makes the map for a box of that many tokens or strips.
+template <class Describe>
+void describe_tiles(TileMaps& maps, int size, int tile, Describe describe) {
+  if (size >= tile) maps.whole = describe(tile);
+  if (size % tile) maps.ragged = describe(size % tile);
+}
+
 inline void describe_inputs(WgmmaParams& params, const Tile& tile) {
-  const Problem& problem = params.schedule.problem;
-  const auto& [m, x, weight, epilogue] = problem;
+  const int m = params.schedule.problem.m;
+  const Activations& x = params.schedule.problem.x;
+  const PackedWeight& weight = params.schedule.problem.weight;
   const int tokens = tile.threadblock.m, strips = params.schedule.block_strips;
   const int element = size_of(x.type), columns = element == 1 ? weight.k : x.k;
-  params.maps.x = arch::make_tensor_map(
-      x.data, element,
-      {{columns, 0, kPanelBytes / element}, {m, (m == 1 ? columns : x.stride) * element, tokens}},
-      kPanelBytes);
-  params.maps.codes =
-      arch::make_tensor_map(weight.codes, 4,
-                            {{kAtomPlaneBytes / 4, 0, kAtomPlaneBytes / 4},
-                             {weight.strip_code_bytes() / kAtomPlaneBytes, kAtomPlaneBytes,
-                              params.layout.strip_code_bytes / kAtomPlaneBytes},
-                             {weight.strips(), weight.strip_code_bytes(), strips}});
+  describe_tiles(params.maps.x, m, tokens, [&](int box) {
+    return arch::make_tensor_map(
+        x.data, element,
+        {{columns, 0, kPanelBytes / element}, {m, (m == 1 ? columns : x.stride) * element, box}},
+        kPanelBytes);
+  });
+  describe_tiles(params.maps.codes, weight.strips(), strips, [&](int box) {
+    return arch::make_tensor_map(weight.codes, 4,
+                                 {{kAtomPlaneBytes / 4, 0, kAtomPlaneBytes / 4},
+                                  {weight.strip_code_bytes() / kAtomPlaneBytes, kAtomPlaneBytes,
+                                   params.layout.strip_code_bytes / kAtomPlaneBytes},
+                                  {weight.strips(), weight.strip_code_bytes(), box}});
+  });
   if (const int record = params.schedule.record_bytes)
-    params.maps.records =
-        arch::make_tensor_map(weight.records, 4,
-                              {{record / 4, 0, record / 4},
-                               {weight.groups(), record, params.layout.groups},
-                               {weight.strips(), weight.strip_record_bytes(), strips}});
+    describe_tiles(params.maps.records, weight.strips(), strips, [&](int box) {
+      return arch::make_tensor_map(weight.records, 4,
+                                   {{record / 4, 0, record / 4},
+                                    {weight.groups(), record, params.layout.groups},
+                                    {weight.strips(), weight.strip_record_bytes(), box}});
+    });
   if (x.block_scales)
     params.maps.block_scales = arch::make_tensor_map(
         x.block_scales, 4,

@@ -44,7 +44,7 @@ struct WgmmaRoles {
   static constexpr bool kMayPersist = Config::kWarpTokens >= 64;
 };
 
-// Calls load(ring, block, column) for each stage of each of the block's tiles.
+// Calls load(ring, block, column, end of K) for each stage of each of the block's tiles.
 template <class Load>
 __device__ inline void fill_ring(const WgmmaParams& params, int depth, Load load) {
   Ring ring(params.ring);
@@ -55,7 +55,7 @@ __device__ inline void fill_ring(const WgmmaParams& params, int depth, Load load
 #pragma unroll 1
     for (int column = first; column < first + count; column += depth, ring.advance()) {
       ring.wait_until_free();
-      load(ring, block, column);
+      load(ring, block, column, first + count);
     }
   }
 }
@@ -66,14 +66,14 @@ __device__ inline void produce(const WgmmaParams& params, int producer) {
   const TensorLoader<Config> loader(params.schedule, params.layout, params.maps);
   if (producer == 0 && arch::elect_one()) {
     fill_ring(params, loader.depth(),
-              [&](const Ring& ring, const BlockPosition& block, int column) {
+              [&](const Ring& ring, const BlockPosition& block, int column, int) {
                 loader.load_weights(ring, block, column);
               });
   } else if (producer == 1 && arch::elect_one()) {
     arch::wait_for_prerequisites();
     fill_ring(params, loader.depth(),
-              [&](const Ring& ring, const BlockPosition& block, int column) {
-                loader.load_activations(ring, block, column);
+              [&](const Ring& ring, const BlockPosition& block, int column, int end) {
+                loader.load_activations(ring, block, column, end);
               });
   }
 }
@@ -152,11 +152,9 @@ __global__ void __maxnreg__(WgmmaRoles<Config>::kRegistersAtLaunch)
   const int warp = warp_index(), consumers = 4 * schedule.warps_n.value() * schedule.slices;
   arch::allow_dependents();
   if (warp == 0) Ring(params.ring).init_barriers(consumers);
-  if (warp == consumers && arch::elect_one()) {
-    arch::prefetch_map(params.maps.codes);
-    arch::prefetch_map(params.maps.x);
-    if (Config::kGrouped && params.layout.groups > 0) arch::prefetch_map(params.maps.records);
-  }
+  if (warp == consumers && arch::elect_one())
+    TensorLoader<Config>(schedule, params.layout, params.maps)
+        .prefetch_maps(schedule.block(blockIdx.x));
   arch::sync_block();
 
   if (warp >= consumers) {

@@ -1,4 +1,4 @@
-// Fills a ring's stages with bulk tensor copies. Whatever lies outside an array arrives as zeros.
+// Fills a ring's stages with bulk tensor copies.
 #pragma once
 
 #include "arch/tensor_copy.cuh"
@@ -8,10 +8,21 @@
 
 namespace mixgemm {
 
+// A copy can fill what lies outside its array with zeros, but far more slowly than it reads. So a
+// ragged last tile has a map of its own, with a smaller box. The rest of its stage keeps whatever
+// was there, and those sums are dropped.
+struct TileMaps {
+  arch::TensorMap whole, ragged;
+
+  __device__ const arch::TensorMap& of(int size, int tile) const {
+    return size < tile ? ragged : whole;
+  }
+};
+
 struct InputMaps {
-  arch::TensorMap x;             // [token][column]
-  arch::TensorMap codes;         // [strip][plane of an atom][word]
-  arch::TensorMap records;       // [strip][group][word]
+  TileMaps x;                    // [token][column]
+  TileMaps codes;                // [strip][plane of an atom][word]
+  TileMaps records;              // [strip][group][word]
   arch::TensorMap block_scales;  // [chunk][token]
 };
 
@@ -28,35 +39,54 @@ class TensorLoader {
 
   __device__ int depth() const { return schedule_.slices * Config::kWarpDepth; }
 
-  __device__ void load_weights(const Ring& ring, const BlockPosition& block, int column) const {
-    arch::arrive_expecting(
-        ring.full_barrier(),
-        schedule_.block_strips * (layout_.strip_code_bytes + layout_.strip_record_bytes));
-    arch::load_box(ring.stage() + layout_.codes_at, maps_.codes, 0,
-                   static_cast<uint32_t>(column) / kAtomDepth * (Config::kBits / 4),
-                   block.first_strip, ring.full_barrier());
-    if (Config::kGrouped && layout_.groups > 0)
-      arch::load_box(ring.stage() + layout_.records_at, maps_.records, 0,
-                     schedule_.group_of_step(static_cast<uint32_t>(column) / kStepDepth),
-                     block.first_strip, ring.full_barrier());
+  __device__ void prefetch_maps(const BlockPosition& block) const {
+    arch::prefetch_map(maps_.codes.of(strips(block), schedule_.block_strips));
+    arch::prefetch_map(maps_.x.of(tokens(block), kTokens));
+    if (has_records()) arch::prefetch_map(maps_.records.of(strips(block), schedule_.block_strips));
   }
 
-  __device__ void load_activations(const Ring& ring, const BlockPosition& block, int column) const {
-    arch::arrive_expecting(
-        ring.full_barrier(),
-        layout_.codes_at + (has_block_scales() ? schedule_.slices * kTokens * 4 : 0));
+  __device__ void load_weights(const Ring& ring, const BlockPosition& block,
+                               uint32_t column) const {
+    const int count = strips(block);
+    arch::arrive_expecting(ring.full_barrier(),
+                           count * (layout_.strip_code_bytes + layout_.strip_record_bytes));
+    arch::load_box(ring.stage() + layout_.codes_at, maps_.codes.of(count, schedule_.block_strips),
+                   0, column / kAtomDepth * (Config::kBits / 4), block.first_strip,
+                   ring.full_barrier());
+    if (has_records())
+      arch::load_box(
+          ring.stage() + layout_.records_at, maps_.records.of(count, schedule_.block_strips), 0,
+          schedule_.group_of_step(column / kStepDepth), block.first_strip, ring.full_barrier());
+  }
+
+  // The block's K stops at column `end`.
+  __device__ void load_activations(const Ring& ring, const BlockPosition& block, int column,
+                                   int end) const {
+    const int count = tokens(block), columns = lesser(depth(), end - column);
+    arch::arrive_expecting(ring.full_barrier(),
+                           count * columns * sizeof(typename Config::Input) +
+                               (has_block_scales() ? schedule_.slices * kTokens * 4 : 0));
     uint8_t* panel = ring.stage();
 #pragma unroll 1
-    for (int at = column; at < column + depth(); at += kPanelColumns) {
-      arch::load_box(panel, maps_.x, at, block.first_token, ring.full_barrier());
-      panel += kTokens * kPanelBytes;
-    }
+    for (int at = column; at < column + columns;
+         at += kPanelColumns, panel += kTokens * kPanelBytes)
+      arch::load_box(panel, maps_.x.of(count, kTokens), at, block.first_token, ring.full_barrier());
     if (has_block_scales())
       arch::load_box(ring.stage() + layout_.scales_at, maps_.block_scales, block.first_token,
                      column / kChunkDepth, ring.full_barrier());
   }
 
  private:
+  __device__ int tokens(const BlockPosition& block) const {
+    return lesser(kTokens, schedule_.problem.m - block.first_token);
+  }
+
+  __device__ int strips(const BlockPosition& block) const {
+    return lesser(schedule_.block_strips, schedule_.strips - block.first_strip);
+  }
+
+  __device__ bool has_records() const { return Config::kGrouped && layout_.groups > 0; }
+
   __device__ bool has_block_scales() const {
     return Config::kInteger && Config::kGrouped && schedule_.problem.x.block_scales;
   }
