@@ -132,9 +132,7 @@ def main() -> None:
         writer.writerow(["kernel", "bits", *cost.TERMS])
         writer.writerows([*key, *(f"{w:.3g}" for w in weights[key])] for key in sorted(weights))
     lost = regrets(samples, weights)
-    print(
-        f"{len(lost)} cells: the choice takes {lost.mean():.3f} of the best, {lost.max():.2f} at worst"
-    )
+    print(f"The choice over the best: {lost.mean():.3f} in the mean, {lost.max():.2f} at worst")
 
 
 if __name__ == "__main__":

@@ -51,9 +51,12 @@ struct Launcher {
     const Epilogue& epilogue = problem.epilogue;
     const bool scales_fit =
         Config::kInteger || (epilogue.out_type == problem.x.type && !epilogue.row_scales);
-    const bool aligned = is_output_aligned(problem, 8) && epilogue.out_stride >= problem.weight.n;
+    const int width = epilogue.gated ? schedule.pairs : problem.weight.n;
+    const bool aligned = is_output_aligned(problem, 8) && epilogue.out_stride >= width;
+    const bool silu_gate = !Config::kInteger && epilogue.gated &&
+                           epilogue.activation == Activation::kSilu && !epilogue.residual;
     return WgmmaRoles<Config>::kMayPersist && tile.split_k == 1 && schedule.slices == 1 &&
-           schedule.plain_output && scales_fit && aligned;
+           (schedule.plain_output || silu_gate) && scales_fit && aligned;
   }
 
   static WgmmaParams params_of(const Tile& tile, const Problem& problem) {

@@ -49,10 +49,11 @@ inline void describe_inputs(WgmmaParams& params, const Tile& tile) {
 inline void describe_output(WgmmaParams& params, const Tile& tile) {
   const Problem& problem = params.schedule.problem;
   const int pairs = params.schedule.pairs, box_pairs = tile.warp.n / 2;
+  const int halves = problem.epilogue.gated ? 1 : 2;
   params.out = arch::make_tensor_map(problem.epilogue.out, 2,
                                      {{pairs, 0, box_pairs},
                                       {problem.m, 2 * problem.epilogue.out_stride, tile.warp.m},
-                                      {2, int64_t{2} * pairs, 2}},
+                                      {halves, int64_t{2} * pairs, halves}},
                                      2 * box_pairs);
 }
 

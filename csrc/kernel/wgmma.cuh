@@ -1,8 +1,9 @@
 // The wgmma family, for Hopper: two threads feed a ring with bulk tensor copies, and warpgroups
 // multiply from it.
 //
-// With a plain epilogue and no split of K, blocks are persistent: the ring fills with the next tile
-// while this one is stored. Otherwise a block has one tile, and its sums take the ring's place.
+// With a simple epilogue and no split of K, blocks are persistent: the ring fills with the next
+// tile while this one is stored. Otherwise a block has one tile, and its sums take the ring's
+// place.
 #pragma once
 
 #include "arch/dependent_launch.cuh"

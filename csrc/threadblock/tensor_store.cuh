@@ -1,5 +1,5 @@
-// A warpgroup's way out for plain output: scale and bias in registers, transpose into shared
-// memory, and leave the rest to a bulk copy that overlaps the next tile.
+// A warpgroup's way out for plain or SiLU-gated output: finish the values in registers, transpose
+// them into shared memory, and leave the rest to a bulk copy that overlaps the next tile.
 #pragma once
 
 #include "arch/tensor_copy.cuh"
@@ -8,7 +8,8 @@
 
 namespace mixgemm {
 
-// The box is [lower, upper][token][pair], its rows swizzled at their own width.
+// The box is [lower, upper][token][pair], its rows swizzled at their own width. Gated output
+// is its lower half alone.
 template <class Config>
 class TensorStore {
   static constexpr int kStrips = kGroupWarpStrips<Config>;
@@ -31,12 +32,16 @@ class TensorStore {
     if (leader) arch::wait_for_box_reads();
     arch::sync_threads(kFirstBarrier + group, 128);
     terms.resolve();
-    if constexpr (!Config::kInteger)
-      fill<typename Config::Input>(box, sums, terms, rows);
-    else if (schedule.problem.epilogue.out_type == Scalar::kFloat16)
+    if constexpr (!Config::kInteger) {
+      if (schedule.problem.epilogue.gated)
+        fill<typename Config::Input, true>(box, sums, terms, rows);
+      else
+        fill<typename Config::Input>(box, sums, terms, rows);
+    } else if (schedule.problem.epilogue.out_type == Scalar::kFloat16) {
       fill<Half>(box, sums, terms, rows);
-    else
+    } else {
       fill<Bfloat16>(box, sums, terms, rows);
+    }
     arch::publish_to_copies();
     arch::sync_threads(kFirstBarrier + group, 128);
     if (leader) arch::store_box(map, strip * kStripPairs, first_token, 0, box);
@@ -69,7 +74,7 @@ class TensorStore {
     }
   };
 
-  template <class T>
+  template <class T, bool Gated = false>
   __device__ static void fill(uint8_t* box, const WarpgroupSums<Config>& sums,
                               const ChannelTerms<kStrips>& terms, const RowScales& rows) {
     // Matrix i of a stmatrix is half i % 2 of token tile i / 2.
@@ -84,12 +89,17 @@ class TensorStore {
       for (int s = 0; s < kStrips; ++s) {
         Word4 matrices;
 #pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          const int half = i % 2;
-          const Float4& cell = sums[s][tile + i / 2];
-          matrices[i] =
-              arch::pack_pair<T>(terms.apply(cell[2 * half], s, half, scales[i / 2][0]),
-                                 terms.apply(cell[2 * half + 1], s, half, scales[i / 2][1]));
+        for (int t = 0; t < 2; ++t) {
+          Float4 values;
+#pragma unroll
+          for (int i = 0; i < 4; ++i)
+            values[i] = terms.apply(sums[s][tile + t][i], s, i / 2, scales[t][i % 2]);
+#pragma unroll
+          for (int i = 0; i < 2; ++i)
+            if constexpr (Gated)
+              values[i] = arch::multiply(activate(values[i], Activation::kSilu), values[2 + i]);
+          matrices[2 * t] = arch::pack_pair<T>(values[0], values[1]);
+          matrices[2 * t + 1] = Gated ? 0 : arch::pack_pair<T>(values[2], values[3]);
         }
         const int unit = threadIdx.x / 32 % 4 * kStrips + s;
         arch::store_matrices_transposed(start + 8 * tile * kRowBytes + 16 * (unit ^ swizzle),

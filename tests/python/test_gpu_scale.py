@@ -148,3 +148,19 @@ def test_every_kernel_on_a_busy_gpu(torch, rng, name, bits, dtype):
         error = (first - expected).norm() / expected.norm()
         assert error < (5e-4 if dtype == "float16" else 3e-3), tile
         assert all(torch.equal(first, other) for other in others), tile
+
+
+@pytest.mark.parametrize("dtype", [np.float16, BF16])
+@pytest.mark.parametrize("name", ONE_OF_EACH_MODE)
+def test_a_gate_gives_the_same_bits_through_a_bulk_store(rng, name, dtype):
+    """Aligned 16-bit output may leave a kernel by another way than float32 output does."""
+    qw, w = random_weight(rng, 432, 256, 4, name, "cuda")
+    x, bias = gaussian(rng, 301, 256, dtype=dtype), gaussian(rng, 432, dtype=dtype)
+    options = {"bias": bias, "activation": "silu", "gated": True}
+    answer = Answer(x, w, **options)
+    for tile in mg.tiles(x, qw, **options):
+        if tile.threadblock[0] >= 64 and tile.split_k == 1:
+            y = mg.linear(x, qw, **options, tile=tile)
+            wide = mg.linear(x, qw, **options, tile=tile, out_dtype=np.float32)
+            assert answer.fault(y) is None, tile
+            assert same_bits(y, wide.astype(dtype)), tile

@@ -1,6 +1,5 @@
 """`plan`: the tile that a shape would get, and why."""
 
-import operator
 from dataclasses import dataclass, field
 
 from mixgemm.arrays import CPU, resolve_device
@@ -9,7 +8,7 @@ from mixgemm.dispatch.choice import choose_tile, ranked_tiles
 from mixgemm.dispatch.cost import LIMITS, estimate
 from mixgemm.dispatch.gpus import Gpu, describe_gpu, named_gpu
 from mixgemm.dispatch.problem import CHUNK, STRIP, Problem
-from mixgemm.dispatch.tile import Tile
+from mixgemm.dispatch.tile import Tile, positive_integer
 
 _INPUTS = (None, "int8_row", "int8_block128")
 _RIVALS = 4
@@ -53,10 +52,10 @@ def plan(
     `gpu` is "A100", "L4", "RTX 4090", "H100" or "H200". The default is the current GPU, or an H100
     on a machine without one.
     """
-    m, n, k = (_size(name, value) for name, value in (("m", m), ("n", n), ("k", k)))
+    m, n, k = (positive_integer(name, value) for name, value in (("m", m), ("n", n), ("k", k)))
     if bits not in (4, 8):
         raise ValueError(f"bits is {bits!r}; use 4 or 8")
-    if group_size is not None and _size("group_size", group_size) % STRIP:
+    if group_size is not None and positive_integer("group_size", group_size) % STRIP:
         raise ValueError(f"group_size is {group_size!r}; use a multiple of 16, or None")
     if quantize_input not in _INPUTS:
         raise ValueError(f"quantize_input is {quantize_input!r}; use one of {_INPUTS}")
@@ -78,16 +77,6 @@ def quantized_problem(
     group = padded if group_size is None or whole_rows else group_size
     mode = "affine" if group % CHUNK else "group" if symmetric else "group_zero"
     return Problem(m, n, padded, bits, mode, group, STRIP * (2 if symmetric else 3))
-
-
-def _size(name: str, value: int) -> int:
-    try:
-        size = operator.index(value)
-    except TypeError:
-        raise TypeError(f"{name} is {value!r}; use a positive integer") from None
-    if size < 1:
-        raise ValueError(f"{name} is {value!r}; use a positive integer")
-    return size
 
 
 def _gpu(name: str | None) -> Gpu:

@@ -29,7 +29,7 @@ class Tile:
         for name in ("threadblock", "warp"):
             object.__setattr__(self, name, _shape(name, getattr(self, name)))
         for name in ("stages", "split_k"):
-            object.__setattr__(self, name, _count(name, getattr(self, name)))
+            object.__setattr__(self, name, positive_integer(name, getattr(self, name)))
         if self.family not in FAMILIES:
             raise ValueError(f"family is {self.family!r}; use one of {', '.join(FAMILIES)}")
 
@@ -48,13 +48,13 @@ def parse_tile(text: str) -> Tile:
     return Tile((m, n, k), (warp_m, warp_n, warp_k), stages, split_k, match[1])
 
 
-def _count(name: str, value: int) -> int:
+def positive_integer(name: str, value: int) -> int:
     try:
         count = operator.index(value)
     except TypeError:
-        raise TypeError(f"{name} holds {value!r}; use positive integers") from None
+        raise TypeError(f"{name} is {value!r}; use a positive integer") from None
     if count < 1:
-        raise ValueError(f"{name} holds {value!r}; use positive integers")
+        raise ValueError(f"{name} is {value!r}; use a positive integer")
     return count
 
 
@@ -63,4 +63,5 @@ def _shape(name: str, value: Shape) -> Shape:
         m, n, k = value
     except (TypeError, ValueError):
         raise ValueError(f"{name} is {value!r}; use three sizes (M, N, K)") from None
-    return _count(name, m), _count(name, n), _count(name, k)
+    size = f"a size in {name}"
+    return positive_integer(size, m), positive_integer(size, n), positive_integer(size, k)
