@@ -27,7 +27,7 @@ class CpuEncoder:
         return lows, highs
 
     def encode(self, scales: HostArray, zeros: HostArray | None, bits: int) -> Array:
-        codes = np.empty(self._w.shape, np.uint8)
+        codes: HostArray = np.empty(self._w.shape, np.uint8)
         groups = consecutive_groups(codes.shape[1], self._group_size)
         for rows in self._slabs:
             steps = scales[rows].astype(np.float32)

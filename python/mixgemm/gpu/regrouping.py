@@ -20,7 +20,8 @@ class Regrouping(NamedTuple):
 
 
 def round_up(value: _Number, multiple: int) -> _Number:
-    return -(-value // multiple) * multiple
+    rounded: _Number = -(-value // multiple) * multiple
+    return rounded
 
 
 def regroup(group_index: HostArray, groups: int, bits: int, record_bytes: int) -> Regrouping:
@@ -44,7 +45,7 @@ def regroup(group_index: HostArray, groups: int, bits: int, record_bytes: int) -
         return Regrouping(k, min(group_size, k), source_groups, None)
 
     order = np.argsort(group_index, kind="stable")
-    padding_before = np.cumsum(padded - sizes) - (padded - sizes)
+    padding_before: HostArray = np.cumsum(padded - sizes) - (padded - sizes)
     columns = np.full(k, -1, np.int32)
     columns[np.arange(len(order)) + padding_before[group_index[order]]] = order
     return Regrouping(k, min(group_size, k), source_groups, columns)
