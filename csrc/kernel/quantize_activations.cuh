@@ -21,18 +21,18 @@ struct ActivationStep {
 
   __device__ uint32_t word(int index) const { return vectors[index / 4][index % 4]; }
 
-  __device__ float value(int column) const {
+  __device__ auto pair(int index) const {
     if constexpr (std::is_same_v<T, float>)
-      return arch::as_float(word(column));
+      return Float2{arch::as_float(word(2 * index)), arch::as_float(word(2 * index + 1))};
     else
-      return arch::unpack_pair<T>(word(column / 2))[column % 2];
+      return word(index);
   }
 
   __device__ uint32_t largest_bits() const {
     uint32_t largest = 0;
     if constexpr (std::is_same_v<T, float>) {
 #pragma unroll
-      for (int i = 0; i < kStepDepth; ++i) largest = greater(largest, magnitude_bits(value(i)));
+      for (int i = 0; i < kStepDepth; ++i) largest = greater(largest, word(i) & 0x7fffffff);
       return largest;
     } else {
       largest = word(0);
@@ -44,13 +44,18 @@ struct ActivationStep {
     }
   }
 
-  __device__ Word4 codes(const Quantizer& quantizer) const {
+  __device__ static auto quantizer(uint32_t largest) {
+    if constexpr (std::is_same_v<T, float>)
+      return FloatQuantizer(largest);
+    else
+      return PairQuantizer(largest, kScalarOf<T>);
+  }
+
+  template <class Rule>
+  __device__ Word4 codes(const Rule& rule) const {
     Word4 words;
 #pragma unroll
-    for (int i = 0; i < 4; ++i)
-      words[i] =
-          quantizer.codes(value(column_of_byte(4 * i)), value(column_of_byte(4 * i + 1)),
-                          value(column_of_byte(4 * i + 2)), value(column_of_byte(4 * i + 3)));
+    for (int t = 0; t < 4; ++t) words[t] = rule.codes(pair(t), pair(t + 4));
     return words;
   }
 };
@@ -127,6 +132,7 @@ inline constexpr int kStepsPerTurn = 128;
 template <class Reader>
 struct ActivationSpan {
   using Piece = typename Reader::Step;
+  using Rule = decltype(Piece::quantizer(0));
   static constexpr int kHeld = Reader::kHeld;
 
   Reader reader;
@@ -135,11 +141,10 @@ struct ActivationSpan {
 
   __device__ Piece load(int index) const { return reader.read(index); }
   __device__ uint32_t measure(const Piece& step, int) const { return step.largest_bits(); }
-  __device__ Quantizer encoder(uint32_t largest) const { return Quantizer(largest); }
+  __device__ Rule encoder(uint32_t largest) const { return Piece::quantizer(largest); }
 
-  __device__ void store(const Piece& step, unsigned index, const Quantizer& quantizer) const {
-    if ((index / kStepsPerTurn & (gridDim.y - 1)) == blockIdx.y)
-      codes[index] = step.codes(quantizer);
+  __device__ void store(const Piece& step, unsigned index, const Rule& rule) const {
+    if ((index / kStepsPerTurn & (gridDim.y - 1)) == blockIdx.y) codes[index] = step.codes(rule);
   }
 };
 
@@ -170,7 +175,7 @@ __global__ void __launch_bounds__(kMostTeamThreads)
   const int stride =
       problem.quantization == Quantization::kBlock ? block_scale_stride(problem.m) : problem.m;
   float* scales = problem.scales + int64_t{place.index} * stride;
-  scales[place.row] = Quantizer(largest).scale();
+  scales[place.row] = quantizer_scale(largest);
   if (place.row != problem.m - 1) return;
 #pragma unroll 1
   for (int padding = problem.m; padding < stride; ++padding) scales[padding] = 0;

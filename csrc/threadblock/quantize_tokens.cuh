@@ -50,8 +50,8 @@ class SharedTokens {
     return arch::warp_max(greater(pair & 0x7fff, pair >> 16 & 0x7fff));
   }
 
-  __device__ Quantizer quantizer(uint32_t largest) const {
-    return Quantizer(magnitude_bits(unpack_pair(largest, problem_.x.type)[0]));
+  __device__ uint32_t widened(uint32_t largest) const {
+    return magnitude_bits(unpack_pair(largest, problem_.x.type)[0]);
   }
 
   __device__ uint32_t row_largest(int token) const {
@@ -87,21 +87,22 @@ class SharedTokens {
   __device__ void quantize_row(int token, Range chunks) const {
     const int warps = blockDim.x / 32, first = chunks.first + threadIdx.x / 32;
     Vector<uint32_t, 2> next = load_pairs(token, first);
-    Quantizer rule = quantizer(by_rows() ? row_largest(token) : 0);
+    uint32_t largest = by_rows() ? widened(row_largest(token)) : 0;
+    PairQuantizer rule(largest, problem_.x.type);
 #pragma unroll 1
     for (int chunk = first; chunk < chunks.first + chunks.count; chunk += warps) {
       const auto [near, far] = next.items;
       next = load_pairs(token, chunk + warps);
       if (!by_rows()) {
-        rule = quantizer(warp_largest(larger(near, far)));
+        largest = widened(warp_largest(larger(near, far)));
+        rule = PairQuantizer(largest, problem_.x.type);
         if (lane_index() == 0)
-          scales_[chunk * block_scale_stride(problem_.m) + token] = rule.scale();
+          scales_[chunk * block_scale_stride(problem_.m) + token] = quantizer_scale(largest);
       }
-      const Float2 a = unpack_pair(near, problem_.x.type), b = unpack_pair(far, problem_.x.type);
       codes_[(token * problem_.weight.k + chunk * kChunkDepth) / 4 + lane_index()] =
-          rule.codes(a[0], b[0], a[1], b[1]);
+          rule.codes(near, far);
     }
-    if (by_rows() && threadIdx.x == blockDim.x - 1) scales_[token] = rule.scale();
+    if (by_rows() && threadIdx.x == blockDim.x - 1) scales_[token] = quantizer_scale(largest);
   }
 
   const Problem& problem_;

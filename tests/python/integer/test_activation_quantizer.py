@@ -69,17 +69,23 @@ def test_strides(place, block_size):
 
 
 @on_kernels
-def test_every_float16_quotient_is_a_true_division(place):
-    """Row i holds the float16 values from 2**-8 up to the i-th above 1, which covers every tie."""
-    values = np.arange(0x1C00, 0x4000, dtype=np.uint16).view(np.float16)
-    x = np.minimum(values, values[-1024:, None])
-    x[::2] *= -1
-    check(x, None, place)
+@pytest.mark.parametrize(("dtype", "mantissas"), [("float16", 1024), ("bfloat16", 128)])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_every_16_bit_quotient_rounds_by_the_rule(place, dtype, mantissas, sign):
+    """Row i holds the values from 2**-8 up to the i-th above 1, which covers every tie."""
+    values = np.arange(0x4000 - 9 * mantissas, 0x4000, dtype=np.uint16).view(dtype)
+    x = np.minimum(values, values[-mantissas:, None])
+    check(x if sign > 0 else -x, None, place)
 
 
 @on_kernels
 @pytest.mark.parametrize(
-    ("dtype", "size"), [("float16", 1e-6), ("bfloat16", 1e7), ("float32", 1e-40), ("float32", 5e37)]
+    ("dtype", "size"),
+    [
+        ("float16", 1e-6),
+        ("bfloat16", 1e7),
+        *((dtype, size) for dtype in ("bfloat16", "float32") for size in (1e-39, 8e37)),
+    ],
 )
 def test_the_ends_of_the_range(place, dtype, size):
     check((normal((4, 256), "float64") * size).astype(dtype), 128, place)
