@@ -58,6 +58,14 @@ __device__ inline void store_to_block(Float2* to, uint64_t* barrier, int rank,
   }
 }
 
+__device__ inline void store_to_block(uint32_t* to, uint64_t* barrier, int rank, uint32_t value) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.u32 [%0], %2, [%1];" ::"r"(
+          in_block(to, rank)),
+      "r"(in_block(barrier, rank)), "r"(value)
+      : "memory");
+}
+
 __device__ inline void wait_for_stores(uint64_t* barrier) { wait_for_phase(barrier, 0); }
 
 }  // namespace mixgemm::arch

@@ -56,14 +56,21 @@ void multiply_and_normalize(const NormalizedMatmulParams& params, arch::Stream s
 
 template <int Strips, int Columns, bool MayAdd>
 void normalize_strips(const NormalizedMatmulParams& params, arch::Stream stream) {
-  arch::launch<normalized_strips_kernel<Strips, Columns, MayAdd>>(
-      {.grid = {static_cast<unsigned>(ceil_div(params.product.m, Int8Strip::kTokens)),
-                static_cast<unsigned>(params.table.count)},
-       .threads = 32 * kStripWarps,
-       .shared_bytes = sizeof(StripMaxima),
-       .stream = stream,
-       .dependent = true},
-      params);
+  constexpr int kCluster = 4;
+  const auto& alone = arch::kernel<normalized_strips_kernel<Strips, 1, Columns, MayAdd>>();
+  const auto& spread = arch::kernel<normalized_strips_kernel<Strips, kCluster, Columns, MayAdd>>();
+  const unsigned tiles = ceil_div(params.product.m, Int8Strip::kTokens);
+  const unsigned segments = params.table.count;
+  const bool has_room = tiles * segments * kCluster <= kFullGrid / 2 && spread.has_hopper_code();
+  const int blocks = has_room ? kCluster : 1;
+  (has_room ? spread : alone)
+      .launch({.grid = {tiles * blocks, segments},
+               .threads = 32 * kStripWarps / blocks,
+               .shared_bytes = sizeof(StripMaxima),
+               .stream = stream,
+               .cluster = blocks,
+               .dependent = true},
+              params);
 }
 
 template <int Columns, bool MayAdd>

@@ -1,6 +1,7 @@
 // The exact int8 product, stored as int32 or normalized on the way out.
 #pragma once
 
+#include "arch/cluster.cuh"
 #include "arch/dependent_launch.cuh"
 #include "threadblock/int8_tile.cuh"
 #include "threadblock/normalize_span.cuh"
@@ -122,13 +123,39 @@ inline constexpr int kStripWarps = 16;
 inline constexpr int kStripsWidth = kStripWarps * Int8Strip::kColumns;
 inline constexpr int kMostPrefetchBytes = 1 << 16;
 
-// Each token's largest magnitude in each warp.
-using StripMaxima = uint32_t[Int8Strip::kTokens][kStripWarps];
+// Each token's largest magnitude in each warp, and in a cluster the barrier that counts them in.
+struct StripMaxima {
+  uint32_t of[Int8Strip::kTokens][kStripWarps];
+  uint64_t barrier;
 
-// With few rows latency is all, so nothing is staged. Block (x, y) takes segment y of 8 tokens,
-// each warp up to `Strips` strips of it, and the sums stay in registers across the one barrier.
-template <int Strips, int Columns, bool MayAdd>
-__global__ void __launch_bounds__(32 * kStripWarps, 1)
+  template <int Blocks>
+  __device__ void open() {
+    if constexpr (Blocks > 1 && arch::kHasClusters) {
+      if (threadIdx.x == 0) arch::expect_stores(&barrier, sizeof(of));
+      arch::cluster_arrive();
+    }
+  }
+
+  // Each quad tells every block its value, and waits for those of all the others.
+  template <int Blocks>
+  __device__ void share(int token, int warp, uint32_t value) {
+    if constexpr (Blocks > 1 && arch::kHasClusters) {
+      static_assert(Blocks == 4, "each lane of the quad writes to one");
+      arch::cluster_wait();
+      arch::store_to_block(&of[token][warp], &barrier, threadIdx.x % 4, value);
+      arch::wait_for_stores(&barrier);
+    } else {
+      if (threadIdx.x % 4 == 0) of[token][warp] = value;
+      arch::sync_block();
+    }
+  }
+};
+
+// With few rows latency is all, so nothing is staged. Sixteen warps take segment y of 8 tokens,
+// each up to `Strips` strips of it, and the sums stay in registers across the one barrier. One SM
+// is slow to fetch all of b, so on Hopper the warps may be spread over a cluster of `Blocks`.
+template <int Strips, int Blocks, int Columns, bool MayAdd>
+__global__ void __launch_bounds__(32 * kStripWarps / Blocks, 1)
     normalized_strips_kernel(const __grid_constant__ NormalizedMatmulParams params) {
   constexpr int kPieces = 4 / Columns;  // that a thread has of a strip
   using Span = NormalizeSpan<Columns, MayAdd, Strips * kPieces>;
@@ -136,13 +163,18 @@ __global__ void __launch_bounds__(32 * kStripWarps, 1)
   arch::allow_dependents();
   const Int8Product& product = params.product;
   const Team quad(2);
-  const int warp = threadIdx.x / 32, token = threadIdx.x % 32 / 4, segment = blockIdx.y;
-  const int first_token = blockIdx.x * Int8Strip::kTokens, row = first_token + token;
+  const int first_warp = blockIdx.x % Blocks * (kStripWarps / Blocks);
+  const int warp = first_warp + threadIdx.x / 32, token = threadIdx.x % 32 / 4,
+            segment = blockIdx.y;
+  const int first_token = blockIdx.x / Blocks * Int8Strip::kTokens, row = first_token + token;
   const int start = params.table.starts[segment], end = params.table.starts[segment + 1];
+  auto& maxima = *reinterpret_cast<StripMaxima*>(arch::shared_memory());
+  maxima.open<Blocks>();
   // A prefetch stays right even if the kernel ahead is still writing b.
-  if (blockIdx.x == 0 && threadIdx.x == 0 && product.k > 0 && product.b.row_stride == product.k)
-    arch::prefetch_to_l2(&product.b.at<int8_t>(start, 0),
-                         lesser((end - start) * product.k, kMostPrefetchBytes));
+  const int own = start + first_warp * Int8Strip::kColumns;
+  const int own_bytes = lesser(end - own, Blocks > 1 ? kStripsWidth / Blocks : end) * product.k;
+  if (first_token == 0 && threadIdx.x == 32 && own_bytes > 0 && product.b.row_stride == product.k)
+    arch::prefetch_to_l2(&product.b.at<int8_t>(own, 0), lesser(own_bytes, kMostPrefetchBytes));
   const auto column = [&](int strip) { return strip * kStripsWidth + warp * Int8Strip::kColumns; };
   const auto index = [&](int i) {
     return (column(i / kPieces) + 4 * quad.rank()) / Columns + i % kPieces;
@@ -170,11 +202,8 @@ __global__ void __launch_bounds__(32 * kStripWarps, 1)
     }
   }
 
-  auto& maxima = *reinterpret_cast<StripMaxima*>(arch::shared_memory());
-  largest = quad.maximum(largest);
-  if (quad.rank() == 0) maxima[token][warp] = largest;
-  arch::sync_block();
-  const Word4 four = reinterpret_cast<const Word4*>(maxima[token])[quad.rank()];
+  maxima.share<Blocks>(token, warp, quad.maximum(largest));
+  const Word4 four = reinterpret_cast<const Word4*>(maxima.of[token])[quad.rank()];
   largest = quad.maximum(greater(greater(four[0], four[1]), greater(four[2], four[3])));
 
   const float factor = span.encoder(largest);

@@ -98,6 +98,7 @@ TEST(Int8Matmul, IsExactWithEveryTile) {
 TEST(FusedMatmul, EqualsNormalizingTheProduct) {
   for (const int width : {1, 64, 77, 256, 260, 1023, 1024})
     check_normalizer({19, {width}, 3, kInt8, kInt32, 48});
+  check_normalizer({130, {256}, 1, kInt8, kNone, 32});  // too many rows for clusters
   check_normalizer({70, {64, 32}, 0, kNone, kNone, 400});
   check_normalizer({70, {256, 64, 64}, 0, kNone, kNone, 400});
   check_normalizer({3, std::vector(SegmentTable::kCapacity + 5, 8), 0, kInt32, kNone, 16});
