@@ -19,6 +19,9 @@ struct Launch {
   int cluster = 1;  // blocks along x
   // May start before the kernel ahead of it ends, where the code has wait_for_prerequisites.
   bool dependent = false;
+  // Leaves L1 all the memory that one block does not need. An SM keeps its division while any block
+  // is on it, so that of a short kernel would otherwise pass to the next.
+  bool spares_l1 = false;
 };
 
 // Holds the library to the features of an older architecture, such as 80; 0 lifts the limit.
@@ -39,7 +42,7 @@ class Kernel {
 
   template <class Params>
   void launch(const Launch& launch, const Params& params) const {
-    cudaLaunchAttribute attributes[2];
+    cudaLaunchAttribute attributes[3];
     unsigned count = 0;
     if (has_hopper_code() && launch.dependent) {
       attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
@@ -48,6 +51,10 @@ class Kernel {
     if (launch.cluster > 1) {
       attributes[count].id = cudaLaunchAttributeClusterDimension;
       attributes[count++].val.clusterDim = {static_cast<unsigned>(launch.cluster), 1, 1};
+    }
+    if (launch.spares_l1) {
+      attributes[count].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
+      attributes[count++].val.sharedMemCarveout = cudaSharedmemCarveoutMaxL1;
     }
     const cudaLaunchConfig_t config{dim3(launch.grid.x, launch.grid.y, launch.grid.z),
                                     dim3(launch.threads),

@@ -40,13 +40,14 @@ void narrow_rows(const Preparation& preparation, arch::Stream stream) {
 void gather_staged_rows(const Preparation& preparation, arch::Stream stream) {
   constexpr int kEnoughBlocks = 128;
   const int batches = ceil_div(preparation.width / 2, kGatherRowThreads * kGatherRowBatch);
-  const int parts = lesser(batches, ceil_div(kEnoughBlocks, preparation.m));
+  const int parts = lesser(batches, greater(kEnoughBlocks / preparation.m, 1));
   arch::launch<gather_rows_kernel>(
       {.grid = {static_cast<unsigned>(preparation.m), static_cast<unsigned>(parts)},
        .threads = kGatherRowThreads,
        .shared_bytes = 2 * preparation.k,
        .stream = stream,
-       .dependent = true},
+       .dependent = true,
+       .spares_l1 = preparation.m <= kEnoughBlocks},
       preparation);
 }
 

@@ -33,7 +33,7 @@ static __global__ void gather_pairs_kernel(const __grid_constant__ Preparation p
         gather_pair(&p.x.at<const uint16_t>(row, 0), p.x.column_stride, columns);
 }
 
-inline constexpr int kGatherRowThreads = 512;
+inline constexpr int kGatherRowThreads = 256;
 inline constexpr int kGatherRowBatch = 4;  // pairs that a thread has in flight
 
 // Stages a row of whole, aligned vectors in shared memory, since shuffled reads from L2 fetch 32

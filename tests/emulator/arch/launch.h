@@ -19,6 +19,7 @@ struct Launch {
   Stream stream = nullptr;
   int cluster = 1;
   bool dependent = false;
+  bool spares_l1 = false;
 };
 
 inline std::atomic<int> architecture_limit = 0;
