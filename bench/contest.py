@@ -49,12 +49,14 @@ class Ours(NamedTuple):
 
 
 def pack(w: RandomWeight, kind: str = "plain") -> Ours:
-    """`w` as it is ("plain"), with random "zeros", in "act_order", or "unscaled"."""
+    """`w` as it is ("plain"), with random "zeros", in "act_order", "unscaled", or "float32"."""
     scales, extra = w.scales.t().contiguous(), {}
     if kind == "zeros":
         extra["zeros"] = torch.randint(1 << w.bits, scales.shape, dtype=torch.uint8, device=DEVICE)
     elif kind == "act_order":
         extra["group_index"] = (torch.randperm(w.k, device=DEVICE) // w.group).int()
+    elif kind == "float32":
+        scales = scales.float()
     elif kind == "unscaled":
         w, scales = copy.copy(w), None
         w.scales = torch.ones_like(w.scales)

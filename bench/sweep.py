@@ -113,12 +113,12 @@ def plan(_: argparse.Namespace) -> session.Plan:
     rng, cells = random.Random(1), list[session.Cell]()
     for shape in (*LAYERS.values(), *random_shapes()):
         for format, (_, _, quantize_input) in FORMATS.items():
-            tokens = set(rng.sample(OTHER_TOKENS, 3 if quantize_input else 8))
+            tokens = set(rng.sample(OTHER_TOKENS, 5 if quantize_input else 8))
             if shape in LAYERS.values():
                 tokens = {*GRID_TOKENS, *sorted(tokens)[1:-1], 4096}
             name = f"{shape.n}x{shape.k}"
             cells += [(format, name, 90, m) for m in sorted(tokens)]
-            held = rng.sample(sorted(tokens), len(tokens) // (4 if quantize_input else 3))
+            held = rng.sample(sorted(tokens), len(tokens) // (4 if quantize_input else 2))
             cells += [(format, name, 80, m) for m in held]
     return session.Plan(tables.SWEEP, cells, measure)
 

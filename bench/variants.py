@@ -73,6 +73,7 @@ VARIANTS = {
     "mixgemm_fp16": Variant(FLOAT_FORMATS, 16, _in_float16),
     "mixgemm_zeros": Variant(FLOAT_FORMATS, 16, partial(automatic, kind="zeros")),
     "mixgemm_act_order": Variant(["w4a16"], 16, partial(automatic, kind="act_order")),
+    "mixgemm_float32": Variant(["w4a16"], 4096, partial(automatic, kind="float32")),
     "mixgemm_invariant": Variant(["w4a16"], 1024, partial(automatic, batch_invariant=True)),
     "mixgemm_unsplit": Variant(["w8a16"], 16, partial(unsplit, threadblock=(16, 128, 64))),
     "mixgemm_sm80": Variant(FLOAT_FORMATS, 4096, _on_sm80),

@@ -16,6 +16,7 @@ function(mixgemm_add_unit pattern)
   set(cxx_channel ScaleMode::kChannel)
   set(cxx_group ScaleMode::kGroup)
   set(cxx_group_zero ScaleMode::kGroupZero)
+  set(cxx_small_group ScaleMode::kSmallGroup)
   set(cxx_affine ScaleMode::kAffine)
 
   set(name "${family}_${m}x${n}x${k}_${warp_m}x${warp_n}x${warp_k}_s${stages}")

@@ -20,6 +20,7 @@ VARIANTS = {
     "fp16": "float16",
     "zeros": "zero points",
     "act_order": "act-order",
+    "float32": "float32 scales",
     "invariant": "batch-invariant",
     "block128": "block-128 scales",
 }

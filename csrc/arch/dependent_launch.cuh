@@ -18,4 +18,21 @@ __device__ inline void wait_for_prerequisites() {
 #endif
 }
 
+// Spaces out what a thread does before that wait. Code for sm_80 has no reason to, and does not.
+template <bool Enabled>
+struct Pacer {
+  __device__ void wait_until(int) const {}
+};
+
+#if __CUDA_ARCH__ >= 900
+template <>
+struct Pacer<true> {
+  const uint32_t start = clock();
+
+  __device__ void wait_until(int cycles) const {
+    while (static_cast<int>(static_cast<uint32_t>(clock()) - start) < cycles) continue;
+  }
+};
+#endif
+
 }  // namespace mixgemm::arch

@@ -72,13 +72,13 @@ __device__ inline void sync_threads(int barrier, int threads) {
 #define MIXGEMM_SUMS_96 MIXGEMM_SUMS_80 ", %40, %41, %42, %43, %44, %45, %46, %47"
 #define MIXGEMM_SUMS_112 MIXGEMM_SUMS_96 ", %48, %49, %50, %51, %52, %53, %54, %55"
 #define MIXGEMM_SUMS_128 MIXGEMM_SUMS_112 ", %56, %57, %58, %59, %60, %61, %62, %63"
-#define MIXGEMM_SUMS_160 MIXGEMM_SUMS_128 ", %64, %65, %66, %67, %68, %69, %70, %71" \
-  ", %72, %73, %74, %75, %76, %77, %78, %79"
+#define MIXGEMM_SUMS_144 MIXGEMM_SUMS_128 ", %64, %65, %66, %67, %68, %69, %70, %71"
+#define MIXGEMM_SUMS_160 MIXGEMM_SUMS_144 ", %72, %73, %74, %75, %76, %77, %78, %79"
 #define MIXGEMM_SUMS_192 MIXGEMM_SUMS_160 ", %80, %81, %82, %83, %84, %85, %86, %87" \
   ", %88, %89, %90, %91, %92, %93, %94, %95"
-#define MIXGEMM_SUMS_256 MIXGEMM_SUMS_192 ", %96, %97, %98, %99, %100, %101, %102, %103" \
-  ", %104, %105, %106, %107, %108, %109, %110, %111" \
-  ", %112, %113, %114, %115, %116, %117, %118, %119" \
+#define MIXGEMM_SUMS_224 MIXGEMM_SUMS_192 ", %96, %97, %98, %99, %100, %101, %102, %103" \
+  ", %104, %105, %106, %107, %108, %109, %110, %111"
+#define MIXGEMM_SUMS_256 MIXGEMM_SUMS_224 ", %112, %113, %114, %115, %116, %117, %118, %119" \
   ", %120, %121, %122, %123, %124, %125, %126, %127"
 
 #define MIXGEMM_TILES_16(C) MIXGEMM_TWO(C, 0)
@@ -89,12 +89,11 @@ __device__ inline void sync_threads(int barrier, int threads) {
 #define MIXGEMM_TILES_96(C) MIXGEMM_TILES_80(C), MIXGEMM_TWO(C, 10)
 #define MIXGEMM_TILES_112(C) MIXGEMM_TILES_96(C), MIXGEMM_TWO(C, 12)
 #define MIXGEMM_TILES_128(C) MIXGEMM_TILES_112(C), MIXGEMM_TWO(C, 14)
-#define MIXGEMM_TILES_160(C) MIXGEMM_TILES_128(C), MIXGEMM_TWO(C, 16), MIXGEMM_TWO(C, 18)
+#define MIXGEMM_TILES_144(C) MIXGEMM_TILES_128(C), MIXGEMM_TWO(C, 16)
+#define MIXGEMM_TILES_160(C) MIXGEMM_TILES_144(C), MIXGEMM_TWO(C, 18)
 #define MIXGEMM_TILES_192(C) MIXGEMM_TILES_160(C), MIXGEMM_TWO(C, 20), MIXGEMM_TWO(C, 22)
-#define MIXGEMM_TILES_256(C) MIXGEMM_TILES_192(C), MIXGEMM_TWO(C, 24), \
-  MIXGEMM_TWO(C, 26), \
-  MIXGEMM_TWO(C, 28), \
-  MIXGEMM_TWO(C, 30)
+#define MIXGEMM_TILES_224(C) MIXGEMM_TILES_192(C), MIXGEMM_TWO(C, 24), MIXGEMM_TWO(C, 26)
+#define MIXGEMM_TILES_256(C) MIXGEMM_TILES_224(C), MIXGEMM_TWO(C, 28), MIXGEMM_TWO(C, 30)
 
 #define MIXGEMM_ISSUE(N, TYPES, C, OPERANDS, ADD, SIGNS)                                     \
   asm volatile("{.reg .pred add; setp.ne.b32 add, " ADD ", 0;"                               \
@@ -122,8 +121,10 @@ MIXGEMM_WGMMA(80, "{%40, %41, %42, %43}, %44", "%45")
 MIXGEMM_WGMMA(96, "{%48, %49, %50, %51}, %52", "%53")
 MIXGEMM_WGMMA(112, "{%56, %57, %58, %59}, %60", "%61")
 MIXGEMM_WGMMA(128, "{%64, %65, %66, %67}, %68", "%69")
+MIXGEMM_WGMMA(144, "{%72, %73, %74, %75}, %76", "%77")
 MIXGEMM_WGMMA(160, "{%80, %81, %82, %83}, %84", "%85")
 MIXGEMM_WGMMA(192, "{%96, %97, %98, %99}, %100", "%101")
+MIXGEMM_WGMMA(224, "{%112, %113, %114, %115}, %116", "%117")
 MIXGEMM_WGMMA(256, "{%128, %129, %130, %131}, %132", "%133")
 // clang-format on
 

@@ -32,6 +32,8 @@ struct GemmConfig {
 
   static constexpr bool kInteger = kScalarOf<Input> == Scalar::kInt8;
   static constexpr bool kGrouped = Mode != ScaleMode::kChannel;
+  // A group may end within a chunk.
+  static constexpr bool kFineGroups = Mode == ScaleMode::kSmallGroup || Mode == ScaleMode::kAffine;
   static constexpr int kTokenTiles = ceil_div(kWarpTokens, 8);  // an MMA is 8 tokens wide
 };
 

@@ -35,6 +35,7 @@ namespace mixgemm {
 inline constexpr int kStripPairs = 8;
 inline constexpr int kStripChannels = 16;
 inline constexpr int kStepDepth = 16;
+inline constexpr int kSmallGroupDepth = 32;
 inline constexpr int kAtomDepth = 64;
 inline constexpr int kChunkDepth = 128;
 inline constexpr int kAtomSteps = kAtomDepth / kStepDepth;
@@ -84,10 +85,11 @@ struct RecordFormat {
 
 // What a main loop does about scales. Each is a compile-time policy.
 enum class ScaleMode : uint8_t {
-  kChannel,    // nothing: no scales, or one a channel, which the epilogue applies
-  kGroup,      // a 16-bit scale for each group of whole chunks
-  kGroupZero,  // the same, with integer zero points
-  kAffine,     // any multiple of 16 as the group, any types, fractional zeros and offsets
+  kChannel,     // nothing: no scales, or one a channel, which the epilogue applies
+  kGroup,       // a 16-bit scale for each group of whole chunks
+  kGroupZero,   // the same, with integer zero points
+  kSmallGroup,  // a 16-bit scale for each 32 or 64 columns, with or without integer zero points
+  kAffine,      // any multiple of 16 as the group, any types, fractional zeros and offsets
 };
 
 // The power of two that a grouped channel keeps in `channel_scales`. Divided by it, weights up to
@@ -122,7 +124,9 @@ struct PackedWeight {
 
   constexpr ScaleMode mode() const {
     if (group_size == 0) return ScaleMode::kChannel;
-    if (group_size % kChunkDepth || !format.is_compact()) return ScaleMode::kAffine;
+    if (!format.is_compact()) return ScaleMode::kAffine;
+    if (group_size == kSmallGroupDepth || group_size == kAtomDepth) return ScaleMode::kSmallGroup;
+    if (group_size % kChunkDepth) return ScaleMode::kAffine;
     return format.zeros == Scalar::kNone ? ScaleMode::kGroup : ScaleMode::kGroupZero;
   }
 };

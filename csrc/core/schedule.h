@@ -6,6 +6,11 @@
 
 namespace mixgemm {
 
+// Activations that have yet to be quantized would queue, on their way to the quantizer and back,
+// behind one burst of requests for weights. So for about as long as that kernel takes, the integer
+// path asks for them at a steady pace.
+inline constexpr int kPacedCycles = 4096;
+
 struct Range {
   int first, count;
 };
@@ -27,6 +32,8 @@ class EvenSplit {
 // share their activations and weights in L2.
 class TileOrder {
  public:
+  static constexpr int kBand = 8;
+
   struct Position {
     int token_tile, channel_tile;
   };
@@ -46,8 +53,6 @@ class TileOrder {
   }
 
  private:
-  static constexpr int kBand = 8;
-
   int tiles_, full_bands_;
   Divisor band_tiles_, last_band_;
 };
@@ -110,6 +115,12 @@ struct Schedule {
     const TileOrder::Position tile = order[split.quotient(index)];
     return {tile.token_tile * block_tokens, tile.channel_tile * block_strips,
             split.remainder(index)};
+  }
+
+  // The block's part of K.
+  constexpr Range columns(const BlockPosition& block) const {
+    const Range own = chunks[block.rank];
+    return {own.first * kChunkDepth, own.count * kChunkDepth};
   }
 };
 

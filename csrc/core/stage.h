@@ -31,6 +31,7 @@ struct StageLayout {
   int codes_at, records_at, scales_at, bytes;
   int strip_code_bytes, strip_record_bytes;
   int groups;
+  bool records_drift;  // a slice's record is not the same one of every stage
 
   // Each part starts at a multiple of 128 bytes, and each stage at one of 1,024.
   constexpr StageLayout(const Problem& problem, const Shape& block) {
@@ -38,6 +39,7 @@ struct StageLayout {
     const int strips = block.n / kStripChannels;
     const bool block_scales = problem.x.quantization == Quantization::kBlock;
     groups = groups_per_stage(weight, block.k, lesser(block.k, kChunkDepth));
+    records_drift = groups > 1 && weight.group_size != kChunkDepth;
     strip_code_bytes = block.k / kAtomDepth * atom_bytes(weight.bits);
     strip_record_bytes = groups * weight.format.bytes();
     codes_at = block.m * block.k * size_of(problem.x.type);

@@ -49,6 +49,7 @@ ScaleMode kernel_mode(const Problem& problem) {
   if (mode == ScaleMode::kChannel &&
       (problem.x.quantization == Quantization::kBlock || weight.k > kMostExactDepth))
     return ScaleMode::kGroup;
+  if (mode == ScaleMode::kSmallGroup) return ScaleMode::kAffine;
   return mode == ScaleMode::kGroupZero && weight.bits == 8 ? ScaleMode::kAffine : mode;
 }
 

@@ -26,7 +26,7 @@ std::vector<GemmKernel>& gemm_kernels();
 
 // The scale mode of the kernels that serve a problem. It is the weight's own, except on the integer
 // path: block scales, or a K that could overflow int32, take a per-channel weight through the group
-// loop, and int8 codes minus their zero points need the affine one.
+// loop, and small groups, or int8 codes minus their zero points, need the affine one.
 ScaleMode kernel_mode(const Problem& problem);
 
 // A tile bound to its kernel. It serves, from any thread, problems that differ from the first only

@@ -14,7 +14,7 @@ struct StreamingLauncher {
   static constexpr Family kFamily = TheFamily;
 
   static size_t workspace_bytes(const Tile& tile, const Problem& problem) {
-    return kernel().has_hopper_code() ? 0 : split_workspace_bytes(tile, problem);
+    return kernel(problem).has_hopper_code() ? 0 : split_workspace_bytes(tile, problem);
   }
 
   static int shared_bytes(const Tile& tile, const Problem& problem) {
@@ -29,34 +29,42 @@ struct StreamingLauncher {
     const int token_tiles = ceil_div(int64_t{problem.m}, tile.threadblock.m);
     const int channel_tiles = schedule.order.size() / token_tiles;
     const int64_t chunk_row_bytes = int64_t{schedule.strips} * chunk_bytes(Config::kBits);
-    const int handovers = problem.x.type == Scalar::kInt8 ? 2 : 1;  // a quantizer ran in between
-    const int64_t prefetch_bytes = handovers * kPrefetchBytes;
-    const int lookahead = lesser(prefetch_bytes / (chunk_row_bytes * tile.split_k), kMostLookahead);
+    const int64_t round_bytes = chunk_row_bytes * tile.split_k;  // a chunk for every block
+    const bool paced = problem.x.type == Scalar::kInt8;
+    const int lookahead =
+        lesser((paced ? kPacedCycles * kPacedBytesPerCycle : kPrefetchBytes) / round_bytes,
+               kMostLookahead);
+    const uint16_t pace = lesser<int64_t>(round_bytes / kPacedBytesPerCycle, kPacedCycles);
     const bool brief = chunk_row_bytes * problem.weight.chunks() <= kBriefBytes;
     for (int z = 0; z < token_tiles; z += kMostBlocks)
       for (int y = 0; y < channel_tiles; y += kMostBlocks)
-        kernel().launch({.grid = {static_cast<unsigned>(tile.split_k),
-                                  static_cast<unsigned>(lesser(channel_tiles - y, kMostBlocks)),
-                                  static_cast<unsigned>(lesser(token_tiles - z, kMostBlocks))},
-                         .threads = 32 * schedule.warps_n.value() * schedule.slices,
-                         .shared_bytes = shared_bytes_of(schedule),
-                         .stream = stream,
-                         .cluster = schedule.clustered ? tile.split_k : 1,
-                         .dependent = true},
-                        DecodeParams{z * schedule.block_tokens, y * schedule.block_strips,
-                                     lookahead, brief, schedule});
+        kernel(problem).launch(
+            {.grid = {static_cast<unsigned>(tile.split_k),
+                      static_cast<unsigned>(lesser(channel_tiles - y, kMostBlocks)),
+                      static_cast<unsigned>(lesser(token_tiles - z, kMostBlocks))},
+             .threads = 32 * schedule.warps_n.value() * schedule.slices,
+             .shared_bytes = shared_bytes_of(schedule),
+             .stream = stream,
+             .cluster = schedule.clustered ? tile.split_k : 1,
+             .dependent = true},
+            DecodeParams{z * schedule.block_tokens, y * schedule.block_strips, lookahead, pace,
+                         brief, schedule});
     launch_sum_splits(schedule, stream);
   }
 
  private:
   static constexpr int kMostBlocks = 65535;  // along a grid's y and z
   // About what DRAM delivers in the time that one kernel takes to hand over to the next. With more,
-  // the activations queue behind it.
+  // the activations queue behind it, unless it is paced.
   static constexpr int64_t kPrefetchBytes = 3 << 20;
-  static constexpr int64_t kMostLookahead = 256;  // keeps one request under a megabyte
+  static constexpr int64_t kPacedBytesPerCycle = 2560;  // somewhat more than DRAM delivers
+  static constexpr int64_t kMostLookahead = 256;        // keeps one request under a megabyte
   static constexpr int64_t kBriefBytes = 4 << 20;
 
-  static const arch::Kernel& kernel() { return arch::kernel<decode_gemm<Config, Product>>(); }
+  static const arch::Kernel& kernel(const Problem& problem) {
+    return quantizes(problem) ? arch::kernel<decode_gemm<Config, Product, Config::kInteger>>()
+                              : arch::kernel<decode_gemm<Config, Product, false>>();
+  }
 
   static bool quantizes(const Problem& problem) {
     return Config::kInteger && problem.x.type != Scalar::kInt8;
@@ -67,7 +75,7 @@ struct StreamingLauncher {
                          {.writer_width = kDecodeWriterWidth,
                           .scales_output = ScalesOutput,
                           .sum_unit = kUnpackedUnit<typename Config::Input>,
-                          .clusters = tile.split_k > 1 && kernel().has_hopper_code(),
+                          .clusters = tile.split_k > 1 && kernel(problem).has_hopper_code(),
                           .workspace = workspace});
   }
 

@@ -38,6 +38,8 @@ struct Launcher {
   }
 
  private:
+  static constexpr int kPacedBytesPerCycle = 1700;  // what DRAM delivers
+
   static int resident_blocks(const arch::Launch& launch) {
     const int sms = arch::multiprocessors();
     const int by_registers =
@@ -59,6 +61,15 @@ struct Launcher {
            (schedule.plain_output || silu_gate) && scales_fit && aligned;
   }
 
+  // What DRAM delivers for one stage of every running block. Tiles of tokens share their weights.
+  static int64_t fresh_stage_bytes(const Tile& tile, const Problem& problem) {
+    const auto [m, n, k] = tile.threadblock;
+    const int sharers = lesser<int>(ceil_div(int64_t{problem.m}, m), TileOrder::kBand);
+    const int64_t channels = lesser<int64_t>(int64_t{problem.weight.n} * tile.split_k,
+                                             arch::multiprocessors() * n / sharers);
+    return channels * k * Config::kBits / 8;
+  }
+
   static WgmmaParams params_of(const Tile& tile, const Problem& problem) {
     const Schedule schedule =
         make_schedule(tile, problem,
@@ -77,6 +88,7 @@ struct Launcher {
             .layout = layout,
             .ring = {tile.stages, layout.bytes, barriers_at},
             .units = schedule.order.size() * tile.split_k,
+            .pace = static_cast<int>(fresh_stage_bytes(tile, problem) / kPacedBytesPerCycle),
             .persistent = persistent};
   }
 

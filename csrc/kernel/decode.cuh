@@ -19,19 +19,23 @@ inline constexpr int kDecodeWriterWidth = 1;  // the most threads, for the short
 struct DecodeParams {
   int first_token, first_strip;
   int lookahead;  // chunks that a block asks into L2 beyond those in its registers
+  uint16_t pace;  // cycles from one chunk's request to the next's; see kPacedCycles
   // A brief kernel holds the next one back until its own turn has come. Otherwise several would be
   // waiting at once, their blocks spread unevenly over the SMs.
-  int brief;
+  uint16_t brief;
   Schedule schedule;
 };
 
-template <class Config, class Product>
+// Quantizing makes a kernel of its own, since a cold one waits for each line of code it jumps to.
+template <class Config, class Product, bool Quantizes>
 __global__ void __maxnreg__(Config::kRegisters)
     decode_gemm(const __grid_constant__ DecodeParams params) {
   static_assert(Config::kStages == 1, "more warps hide latency better than more registers");
+  constexpr bool kPaced = Config::kInteger && !Quantizes;
   const Schedule& schedule = params.schedule;
   const Problem& problem = schedule.problem;
   if (!params.brief) arch::allow_dependents();
+  const arch::Pacer<kPaced> pacer;
 
   const BlockPosition block{
       params.first_token + static_cast<int>(blockIdx.z) * Config::kWarpTokens,
@@ -45,8 +49,9 @@ __global__ void __maxnreg__(Config::kRegisters)
   // The weights do not depend on the kernel ahead, so they are requested before waiting for it.
   const WeightStream<Config> stream(schedule, block.first_strip + strip);
   WeightChunk<Config> weights;
+  pacer.wait_until(lesser(slice, params.lookahead) * params.pace);
   if (first < end) stream.load(weights, first);
-  if (warp == 0)
+  if (!kPaced && warp == 0)
     prefetch_weights<Config>(
         schedule, block.first_strip,
         {chunks.first + slices, lesser(chunks.count - slices, params.lookahead)});
@@ -54,11 +59,18 @@ __global__ void __maxnreg__(Config::kRegisters)
   product.bind(problem.x, problem.m, block.first_token);
   BlockSums<kDecodeWriterWidth> sums(schedule, block);
   sums.open_inbox();
+  if (kPaced && strip == 0) {
+#pragma unroll 1
+    for (int i = slice + slices; i < lesser(chunks.count, params.lookahead); i += slices) {
+      pacer.wait_until(i * params.pace);
+      prefetch_weights<Config>(schedule, block.first_strip, {chunks.first + i, 1});
+    }
+  }
 
   arch::wait_for_prerequisites();
   if (params.brief) arch::allow_dependents();
   const float* row_scales = problem.epilogue.row_scales;
-  if (Config::kInteger && problem.x.type != Scalar::kInt8) {
+  if constexpr (Quantizes) {
     const SharedTokens tokens(arch::shared_memory() + schedule.sums.bytes(), problem);
     product.bind(tokens.quantize(chunks), problem.m, block.first_token);
     row_scales = tokens.row_scales();

@@ -34,27 +34,28 @@ __device__ inline void mma_main_loop(const MmaParams& params, const BlockPositio
                                      const WarpPosition& warp, WarpSums<Config>& sums) {
   constexpr int kStages = Config::kStages, kDepth = Config::kBlockDepth;
   const auto& [schedule, layout] = params;
-  const Range chunks = schedule.chunks[block.rank];
-  const int first = chunks.first * kChunkDepth, end = first + chunks.count * kChunkDepth;
-  const AsyncLoader<Config, MmaWarps<Config>::kThreads> loader(schedule, layout, block);
-  Product product(schedule, block.first_strip + warp.strip);
+  const Range columns = schedule.columns(block);
+  AsyncLoader<Config, MmaWarps<Config>::kThreads> loader(schedule, layout, block, columns);
+  WarpStage<Config> stage(schedule, layout, warp);
+  Product product(schedule.problem.weight, block.first_strip + warp.strip);
+  uint8_t* const memory = arch::kept_shared_memory();
+
+  int newest = 0, oldest = 0;  // in bytes
+#pragma unroll 1
+  for (int i = 1; i < kStages; ++i, newest += layout.bytes) loader.load(memory + newest);
 
   // Each turn multiplies the oldest stage, and refills the one that the turn before multiplied.
-  // The first turns only fill the pipeline.
-  int oldest = 1, newest = 0;
+  const int end = kept_for_warp(columns.first + columns.count);
 #pragma unroll 1
-  for (int column = first - (kStages - 1) * kDepth; column < end; column += kDepth) {
+  for (int column = columns.first; column < end; column += kDepth) {
     arch::wait_for_copies<kStages - 2>();
     arch::sync_block();
-    if (const int ahead = column + (kStages - 1) * kDepth; ahead < end)
-      loader.load(arch::shared_memory() + newest * layout.bytes, ahead, end);
-    arch::commit_copies();
-    if (column >= first && column + warp.slice * Config::kWarpDepth < end)
-      product.multiply(sums, view_stage<Config>(warp, schedule, layout,
-                                                arch::shared_memory() + oldest * layout.bytes,
-                                                static_cast<uint32_t>(column) / kStepDepth));
+    loader.load(memory + newest);
+    stage.move(memory + oldest, static_cast<uint32_t>(column) / kStepDepth);
+    if (kDepth <= kChunkDepth || column + warp.slice * Config::kWarpDepth < end)
+      product.multiply(sums, stage);
     newest = oldest;
-    oldest = oldest == kStages - 1 ? 0 : oldest + 1;
+    oldest = oldest == (kStages - 1) * layout.bytes ? 0 : oldest + layout.bytes;
   }
   product.finish(sums);
 }

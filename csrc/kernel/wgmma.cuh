@@ -9,6 +9,7 @@
 #include "arch/dependent_launch.cuh"
 #include "threadblock/block_sums.cuh"
 #include "threadblock/prefetch.cuh"
+#include "threadblock/ring_reader.cuh"
 #include "threadblock/tensor_loader.cuh"
 #include "threadblock/tensor_store.cuh"
 
@@ -23,12 +24,8 @@ struct WgmmaParams {
   StageLayout layout;
   RingLayout ring;
   int units;  // of work: tiles, times the split
+  int pace;   // cycles between the first stages' requests; see kPacedCycles
   bool persistent;
-
-  constexpr Range columns(const BlockPosition& block) const {
-    const Range chunks = schedule.chunks[block.rank];
-    return {chunks.first * kChunkDepth, chunks.count * kChunkDepth};
-  }
 };
 
 template <class Config>
@@ -48,11 +45,11 @@ struct WgmmaRoles {
 // Calls load(ring, block, column, end of K) for each stage of each of the block's tiles.
 template <class Load>
 __device__ inline void fill_ring(const WgmmaParams& params, int depth, Load load) {
-  Ring ring(params.ring);
+  Ring ring(params.ring, arch::shared_memory());
 #pragma unroll 1
   for (int unit = blockIdx.x; unit < params.units; unit += gridDim.x) {
     const BlockPosition block = params.schedule.block(unit);
-    const auto [first, count] = params.columns(block);
+    const auto [first, count] = params.schedule.columns(block);
 #pragma unroll 1
     for (int column = first; column < first + count; column += depth, ring.advance()) {
       ring.wait_until_free();
@@ -66,8 +63,11 @@ template <class Config>
 __device__ inline void produce(const WgmmaParams& params, int producer) {
   const TensorLoader<Config> loader(params.schedule, params.layout, params.maps);
   if (producer == 0 && arch::elect_one()) {
+    const arch::Pacer<Config::kInteger> pacer;
+    int due = 0;
     fill_ring(params, loader.depth(),
               [&](const Ring& ring, const BlockPosition& block, int column, int) {
+                if (due < kPacedCycles) pacer.wait_until(due), due += params.pace;
                 loader.load_weights(ring, block, column);
               });
   } else if (producer == 1 && arch::elect_one()) {
@@ -79,28 +79,6 @@ __device__ inline void produce(const WgmmaParams& params, int producer) {
   }
 }
 
-template <class Config, class Product>
-__device__ inline void wgmma_main_loop(const WgmmaParams& params, const BlockPosition& block,
-                                       const WarpPosition& warp, Ring& ring,
-                                       WarpgroupSums<Config>& sums) {
-  const Schedule& schedule = params.schedule;
-  const auto [first, count] = params.columns(block);
-  const int end = first + count - warp.slice * Config::kWarpDepth;
-  Product product(schedule, block.first_strip + warp.strip);
-  int previous = -1;
-#pragma unroll 1
-  for (int column = first; column < end; column += schedule.slices * Config::kWarpDepth) {
-    const WarpStage stage = view_stage<Config>(warp, schedule, params.layout, ring.stage(),
-                                               static_cast<uint32_t>(column) / kStepDepth);
-    ring.wait_until_full();
-    product.multiply(sums, stage, [&] { ring.release(previous); });
-    previous = ring.slot();
-    ring.advance();
-  }
-  product.finish(sums);
-  ring.release(previous);
-}
-
 template <class Config>
 __device__ inline void consume(const WgmmaParams& params, int warp_number, int threads) {
   const Schedule& schedule = params.schedule;
@@ -109,24 +87,15 @@ __device__ inline void consume(const WgmmaParams& params, int warp_number, int t
       .token = 0,
       .strip = (schedule.warps_n.remainder(group) * 4 + warp_number % 4) * kGroupWarpStrips<Config>,
       .slice = schedule.warps_n.quotient(group)};
-  Ring ring(params.ring);
+  Ring ring(params.ring, arch::kept_shared_memory());
   arch::wait_for_prerequisites();
 #pragma unroll 1
   for (int unit = blockIdx.x; unit < params.units; unit += gridDim.x) {
     const BlockPosition block = params.schedule.block(unit);
     if (threadIdx.x == 0) prefetch_output_scales(schedule, block.first_strip);
     WarpgroupSums<Config> sums = {};
-    if constexpr (Config::kInteger) {
-      wgmma_main_loop<Config, WarpgroupInt8Product<Config>>(params, block, warp, ring, sums);
-    } else {
-      arch::pin(sums);
-      if (kMayNeedWideScales<Config> && !schedule.problem.weight.small_bfloat16_scales)
-        wgmma_main_loop<Config, WarpgroupFloatProduct<Config, WideDequantizer<Config>>>(
-            params, block, warp, ring, sums);
-      else
-        wgmma_main_loop<Config, WarpgroupFloatProduct<Config, Dequantizer<Config>>>(
-            params, block, warp, ring, sums);
-    }
+    RingReader<Config> reader(ring, schedule, params.layout, warp, schedule.columns(block));
+    multiply_stages<Config>(sums, reader, schedule.problem, block.first_strip + warp.strip);
 
     if (WgmmaRoles<Config>::kMayPersist && params.persistent) {
       uint8_t* boxes = arch::shared_memory() + params.ring.stages * params.ring.stage_bytes;
@@ -152,7 +121,7 @@ __global__ void __maxnreg__(WgmmaRoles<Config>::kRegistersAtLaunch)
   const Schedule& schedule = params.schedule;
   const int warp = warp_index(), consumers = 4 * schedule.warps_n.value() * schedule.slices;
   arch::allow_dependents();
-  if (warp == 0) Ring(params.ring).init_barriers(consumers);
+  if (warp == 0) Ring(params.ring, arch::shared_memory()).init_barriers(consumers);
   if (warp == consumers && arch::elect_one())
     TensorLoader<Config>(schedule, params.layout, params.maps)
         .prefetch_maps(schedule.block(blockIdx.x));

@@ -4,87 +4,110 @@
 #include "arch/memory.cuh"
 #include "core/schedule.h"
 #include "core/stage.h"
+#include "warp/lane.cuh"
 
 namespace mixgemm {
 
-// Rows past the last token or strip arrive as zeros. Columns past the end of the block's K are left
-// alone, since no warp reads them. A thread keeps to one column of the activations and one of the
-// codes, so that it needs just a pointer for each.
+// A thread keeps to one column of the activations and one strip of the weight, so that it carries
+// just a pointer for each from stage to stage. Rows past the last token arrive as zeros, and strips
+// past the last repeat it. Columns past the end of the block's K are left alone: no warp reads
+// them.
 template <class Config, int Threads>
 class AsyncLoader {
   using Input = typename Config::Input;
+  static constexpr int kDepth = Config::kBlockDepth;
   static constexpr int kTokens = Config::kBlockTokens;
-  static constexpr int kStrips = Config::kBlockChannels / kStripChannels;
   static constexpr int kUnitColumns = 16 / sizeof(Input);
-  static constexpr int kTokenUnits = Config::kBlockDepth / kUnitColumns;
-  static constexpr int kStripUnits = Config::kBlockDepth * Config::kBits / 8;
-  static_assert(Threads % kTokenUnits == 0 && Threads % kStripUnits == 0);
+  static constexpr int kTokenUnits = kDepth / kUnitColumns;
   static constexpr int kTokensAtOnce = Threads / kTokenUnits;
-  static constexpr int kStripsAtOnce = Threads / kStripUnits;
+  static constexpr int kSharers =
+      Threads / (Config::kBlockChannels / kStripChannels);  // of a strip
   static constexpr int kColumnBytes = kStripChannels * Config::kBits / 8;
-  static_assert(kTokens % kTokensAtOnce == 0 && kStrips % kStripsAtOnce == 0);
+  static constexpr int kStripBytes = kDepth * kColumnBytes;
+  static_assert(Threads % kTokenUnits == 0 && kTokens % kTokensAtOnce == 0);
+  static_assert(kTokensAtOnce % 8 == 0, "a thread's rows share their swizzle");
+  static_assert(kSharers >= 8 && kStripBytes % (16 * kSharers) == 0, "whole lines of 128 bytes");
 
  public:
+  // `columns` are the block's part of K.
   __device__ AsyncLoader(const Schedule& schedule, const StageLayout& layout,
-                         const BlockPosition& block)
-      : schedule_(schedule), layout_(layout), block_(block) {}
+                         const BlockPosition& block, Range columns)
+      : schedule_(schedule),
+        layout_(layout),
+        first_token_(block.first_token),
+        column_(kept_for_warp(columns.first)),
+        end_(kept_for_warp(columns.first + columns.count)) {
+    const Activations& x = schedule.problem.x;
+    const int unit = threadIdx.x % kTokenUnits, row = threadIdx.x / kTokenUnits;
+    const int token = block.first_token + row;
+    tokens_ = static_cast<const Input*>(x.data) + token * x.stride + column_ + unit * kUnitColumns;
+    tokens_at_ = kept(unit / 8 * kTokens * kPanelBytes + panel_offset(row, unit % 8));
+    rows_left_ = kept(schedule.problem.m - token);
 
-  // The stage that starts at column `first`, of a block whose K ends at `end`.
-  __device__ void load(uint8_t* stage, int first, int end) const {
-    load_codes(stage + layout_.codes_at, first, end);
-    load_activations(stage, first);
-    if constexpr (Config::kGrouped) load_records(stage + layout_.records_at, first);
-    if (Config::kInteger && Config::kGrouped && schedule_.problem.x.block_scales)
-      load_block_scales(stage + layout_.scales_at, first, end);
+    const int own = threadIdx.x / kSharers;
+    const uint32_t strip = lesser(block.first_strip + own, schedule.strips - 1);
+    codes_ = schedule.codes + strip * schedule.strip_code_bytes + int64_t{column_} * kColumnBytes +
+             share();
+    codes_at_ = kept(layout.codes_at + own * kStripBytes + share());
+    records_ = kept(schedule.records + strip * schedule.strip_record_bytes + share());
+    records_at_ = kept(layout.records_at + own * layout.strip_record_bytes + share());
+  }
+
+  // Starts the next stage's copies, as one group, which is empty once K is used up.
+  __device__ void load(uint8_t* stage) {
+    if (column_ < end_) {
+      load_codes(stage);
+      load_activations(stage);
+      if constexpr (Config::kGrouped) load_records(stage);
+      if (Config::kInteger && Config::kGrouped && schedule_.problem.x.block_scales)
+        load_block_scales(stage + layout_.scales_at);
+    }
+    arch::commit_copies();
+    column_ += kDepth, tokens_ += kDepth, codes_ += kStripBytes;
   }
 
  private:
-  __device__ void load_activations(uint8_t* panels, int first) const {
+  __device__ static int share() { return threadIdx.x % kSharers * 16; }
+
+  __device__ void load_activations(uint8_t* stage) const {
     const Problem& problem = schedule_.problem;
-    const int unit = threadIdx.x % kTokenUnits, column = first + unit * kUnitColumns;
-    const int row = threadIdx.x / kTokenUnits, token = block_.first_token + row;
-    const bool inside = column < (Config::kInteger ? problem.weight.k : problem.x.k);
-    const Input* from =
-        static_cast<const Input*>(problem.x.data) + token * problem.x.stride + column;
+    const int column = column_ + threadIdx.x % kTokenUnits * kUnitColumns;
+    const int rows = column < (Config::kInteger ? problem.weight.k : problem.x.k) ? rows_left_ : 0;
+    const Input* from = tokens_;
 #pragma unroll
-    for (int i = 0; i < kTokens; i += kTokensAtOnce, from += kTokensAtOnce * problem.x.stride)
-      arch::copy_async(panels + unit / 8 * kTokens * kPanelBytes + panel_offset(row + i, unit % 8),
-                       from, inside && token + i < problem.m);
+    for (int i = 0; i < kTokens; i += kTokensAtOnce) {
+      arch::copy_async(stage + tokens_at_ + i * kPanelBytes, from, i < rows);
+      from += kTokensAtOnce * problem.x.stride;
+    }
   }
 
-  __device__ void load_codes(uint8_t* codes, int first, int end) const {
-    const int offset = threadIdx.x % kStripUnits * 16;
-    if (Config::kBlockDepth > kChunkDepth && first + offset / kColumnBytes >= end) return;
-    const int strip = block_.first_strip + threadIdx.x / kStripUnits;
-    const uint8_t* from = schedule_.codes + strip * schedule_.strip_code_bytes +
-                          int64_t{first} * kColumnBytes + offset;
+  __device__ void load_codes(uint8_t* stage) const {
 #pragma unroll
-    for (int i = 0; i < kStrips;
-         i += kStripsAtOnce, from += kStripsAtOnce * schedule_.strip_code_bytes)
-      arch::copy_async(codes + 16 * (i * kStripUnits + threadIdx.x), from,
-                       strip + i < schedule_.strips);
+    for (int offset = 0; offset < kStripBytes; offset += 16 * kSharers)
+      if (kDepth <= kChunkDepth || column_ + (offset + share()) / kColumnBytes < end_)
+        arch::copy_async(stage + codes_at_ + offset, codes_ + offset);
   }
 
-  // The threads are dealt out evenly among the strips.
-  __device__ void load_records(uint8_t* records, int first) const {
-    constexpr int kSharers = Threads / kStrips;
-    const int strip = threadIdx.x / kSharers;
-    const uint32_t start = schedule_.group_of_step(first / kStepDepth) * schedule_.record_bytes;
+  __device__ void load_records(uint8_t* stage) const {
+    const uint32_t start = schedule_.group_of_step(static_cast<uint32_t>(column_) / kStepDepth) *
+                           schedule_.record_bytes;
     const int bytes = lesser<int>(layout_.strip_record_bytes, schedule_.strip_record_bytes - start);
-    const uint8_t* from =
-        schedule_.records +
-        lesser(block_.first_strip + strip, schedule_.strips - 1) * schedule_.strip_record_bytes +
-        start;
+    if constexpr (Config::kMode == ScaleMode::kAffine) {
 #pragma unroll 1
-    for (int offset = threadIdx.x % kSharers * 16; offset < bytes; offset += kSharers * 16)
-      arch::copy_async(records + strip * layout_.strip_record_bytes + offset, from + offset);
+      for (int offset = 0; offset + share() < bytes; offset += 16 * kSharers)
+        arch::copy_async(stage + records_at_ + offset, records_ + start + offset);
+    } else {
+      constexpr int kLeastGroup = Config::kFineGroups ? kSmallGroupDepth : kChunkDepth;
+      static_assert(16 * kSharers >= ceil_div(kDepth, kLeastGroup) * 3 * kStripChannels);
+      if (share() < bytes) arch::copy_async(stage + records_at_, records_ + start);
+    }
   }
 
-  __device__ void load_block_scales(uint8_t* scales, int first, int end) const {
+  __device__ void load_block_scales(uint8_t* scales) const {
     const int stride = block_scale_stride(schedule_.problem.m);
-    const int column = first + threadIdx.x / (kTokens / 4) * kChunkDepth;
-    const int token = lesser<int>(block_.first_token + threadIdx.x % (kTokens / 4) * 4, stride - 4);
-    if (column < lesser(end, first + Config::kBlockDepth))
+    const int column = column_ + threadIdx.x / (kTokens / 4) * kChunkDepth;
+    const int token = lesser<int>(first_token_ + threadIdx.x % (kTokens / 4) * 4, stride - 4);
+    if (column < lesser(end_, column_ + kDepth))
       arch::copy_async(
           scales + 16 * threadIdx.x,
           schedule_.problem.x.block_scales + int64_t{column / kChunkDepth} * stride + token);
@@ -92,7 +115,11 @@ class AsyncLoader {
 
   const Schedule& schedule_;
   const StageLayout& layout_;
-  BlockPosition block_;
+  int first_token_, column_, end_;
+  const Input* tokens_;
+  const uint8_t *codes_, *records_;
+  int tokens_at_, codes_at_, records_at_;  // in a stage
+  int rows_left_;
 };
 
 }  // namespace mixgemm

@@ -16,7 +16,7 @@ struct RingLayout {
 // Each thread walks the ring with a copy of its own.
 class Ring {
  public:
-  __device__ explicit Ring(const RingLayout& layout) : layout_(layout) {}
+  __device__ Ring(const RingLayout& layout, uint8_t* memory) : layout_(layout), memory_(memory) {}
 
   // A whole warp calls it.
   __device__ void init_barriers(int consumer_warps) const {
@@ -29,7 +29,7 @@ class Ring {
   }
 
   __device__ int slot() const { return slot_; }
-  __device__ uint8_t* stage() const { return arch::shared_memory() + slot_ * layout_.stage_bytes; }
+  __device__ uint8_t* stage() const { return memory_ + slot_ * layout_.stage_bytes; }
   __device__ uint64_t* full_barrier() const { return full(slot_); }
 
   __device__ void wait_until_full() const { arch::wait_for_phase(full(slot_), lap_); }
@@ -46,11 +46,12 @@ class Ring {
 
  private:
   __device__ uint64_t* full(int slot) const {
-    return reinterpret_cast<uint64_t*>(arch::shared_memory() + layout_.barriers_at) + 2 * slot;
+    return reinterpret_cast<uint64_t*>(memory_ + layout_.barriers_at) + 2 * slot;
   }
   __device__ uint64_t* free(int slot) const { return full(slot) + 1; }
 
   const RingLayout& layout_;
+  uint8_t* memory_;
   int slot_ = 0, lap_ = 0;
 };
 

@@ -29,19 +29,28 @@ struct AtomCodes {
 
   __device__ static int lane_offset() { return unit_offset(quad_index(), lane_in_quad()); }
 
-  // From shared memory: MMA j is step j.
-  __device__ static AtomCodes by_steps(const uint8_t* atom) {
+  // The row of an atom that this lane names in each ldmatrix. The planes alternate, so that int8
+  // codes arrive as an integer MMA takes them.
+  __device__ static int row_offset(int load) {
     const int line = lane_index() % 8, matrix = lane_index() / 8;
+    return matrix % kPlanes * kAtomPlaneBytes + unit_offset(line, 2 * load + matrix / kPlanes);
+  }
+
+  // From shared memory: MMA j is step j.
+  __device__ static AtomCodes by_steps(const uint8_t* atom, const int (&row_offsets)[kPlanes]) {
     AtomCodes codes;
 #pragma unroll
     for (int load = 0; load < kPlanes; ++load) {
-      // The planes alternate, so that int8 codes arrive as an integer MMA takes them.
-      const Word4 words = arch::load_matrices(atom + matrix % kPlanes * kAtomPlaneBytes +
-                                              unit_offset(line, 2 * load + matrix / kPlanes));
+      const Word4 words = arch::load_matrices(atom + row_offsets[load]);
 #pragma unroll
       for (int i = 0; i < 4; ++i) codes.planes[i % kPlanes][2 * load + i / kPlanes] = words[i];
     }
     return codes;
+  }
+
+  __device__ void drop_two_steps() {
+#pragma unroll
+    for (Word4& plane : planes) plane[0] = plane[2], plane[1] = plane[3];
   }
 };
 
@@ -66,7 +75,9 @@ class FloatUnpacker {
   static constexpr float kLeastZero = Bits == 4 ? -240 : 0;
   static constexpr float kGreatestZero = 255;
 
-  __device__ FloatUnpacker() { set_zero_bytes(0x0101 << (Bits - 1)); }
+  static constexpr uint32_t kMiddleZeros = 0x0101 << (Bits - 1);
+
+  __device__ FloatUnpacker() { set_zero_bytes(kMiddleZeros); }
 
   // The lower channel's zero, then the upper one's.
   __device__ void set_zero_bytes(uint32_t zeros) {

@@ -6,7 +6,7 @@
 
 namespace mixgemm {
 
-// `type` is float16 or bfloat16.
+// Any `type` but float16 stands for bfloat16.
 __device__ inline Float2 unpack_pair(uint32_t pair, Scalar type) {
   return type == Scalar::kFloat16 ? arch::unpack_pair<Half>(pair)
                                   : arch::unpack_pair<Bfloat16>(pair);

@@ -37,6 +37,9 @@ class Dequantizer {
 
   __device__ void set_group(const Record<kMode>& record, const RecordFormat& format) {
     if constexpr (kMode == ScaleMode::kGroupZero) unpack_.set_zero_bytes(record.zero_bytes);
+    if constexpr (kMode == ScaleMode::kSmallGroup)
+      unpack_.set_zero_bytes(format.zeros == Scalar::kNone ? Unpacker::kMiddleZeros
+                                                           : record.zero_bytes);
     if constexpr (kMode == ScaleMode::kAffine)
       set_terms(affine_terms(record, format));
     else if constexpr (Wide || kNeedsChannelFactor<T>)

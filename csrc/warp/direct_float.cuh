@@ -15,9 +15,9 @@ class DirectFloatProduct {
   static constexpr ScaleMode kMode = Config::kMode;
 
  public:
-  // With few tokens it is cheaper, and more exact, to scale a group's sums than its weights. An
-  // affine group may be smaller than the atom that each MMA draws on.
-  static constexpr bool kScalesWeights = kMode == ScaleMode::kAffine;
+  // With few tokens it is cheaper, and more exact, to scale a group's sums than its weights. A
+  // fine group may be smaller than the atom that each MMA draws on.
+  static constexpr bool kScalesWeights = Config::kFineGroups;
   static constexpr bool kScalesOutput =
       !Config::kGrouped || (kScalesWeights && kNeedsChannelFactor<T>);
 
@@ -29,7 +29,7 @@ class DirectFloatProduct {
   Float4 sums[kStrips][kTiles] = {};
 
   __device__ DirectFloatProduct(const PackedWeight& weight, int first_strip)
-      : format_(weight.format) {
+      : format_(weight.format), wide_(kMayNeedWideScales<Config> && !weight.small_bfloat16_scales) {
     if constexpr (kScalesWeights) {
 #pragma unroll
       for (int s = 0; s < kStrips; ++s) dequantizers_[s].start(weight, first_strip + s);
@@ -54,17 +54,15 @@ class DirectFloatProduct {
   }
 
   __device__ void multiply(const WeightChunk<Config>& weights, const Inputs& x) {
+    if constexpr (!kScalesWeights) {
 #pragma unroll
-    for (int s = 0; s < kStrips; ++s) {
-      if constexpr (kScalesWeights) {
-#pragma unroll
-        for (int a = 0; a < kChunkAtoms; ++a) {
-          dequantizers_[s].set_group(weights.records[s][a], format_);
-          multiply_atom(sums[s], dequantizers_[s], weights.codes[s][a], x, a);
-        }
-      } else {
+      for (int s = 0; s < kStrips; ++s)
         multiply_group(sums[s], weights.codes[s], weights.records[s][0], x);
-      }
+    } else if (wide_) {
+      WideDequantizer<Config> wide[kStrips];
+      multiply_scaled(wide, weights, x);
+    } else {
+      multiply_scaled(dequantizers_, weights, x);
     }
   }
 
@@ -103,6 +101,18 @@ class DirectFloatProduct {
     }
   }
 
+  template <class Dequantize>
+  __device__ void multiply_scaled(Dequantize (&dequantize)[kStrips],
+                                  const WeightChunk<Config>& weights, const Inputs& x) {
+#pragma unroll
+    for (int s = 0; s < kStrips; ++s)
+#pragma unroll
+      for (int a = 0; a < kChunkAtoms; ++a) {
+        dequantize[s].set_group(weights.records[s][a], format_);
+        multiply_atom(sums[s], dequantize[s], weights.codes[s][a], x, a);
+      }
+  }
+
   __device__ void multiply_group(Float4 (&into)[kTiles], const Codes (&codes)[kChunkAtoms],
                                  const Record<kMode>& record, const Inputs& x) const {
     FloatUnpacker<T, Config::kBits> unpack;
@@ -121,6 +131,7 @@ class DirectFloatProduct {
   }
 
   const RecordFormat& format_;
+  bool wide_;
   Dequantizer<Config> dequantizers_[kStrips];
   const T* rows_[kTiles];
   int k_;

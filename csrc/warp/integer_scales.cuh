@@ -15,9 +15,8 @@ class IntegerGroup {
  public:
   Unpacker unpack;
 
-  // A per-channel weight has no records, even where it takes the group loop.
   __device__ void set_group(const Record<kMode>& record, const RecordFormat& format) {
-    if (!Config::kGrouped || (kMode == ScaleMode::kGroup && format.scales == Scalar::kNone)) return;
+    if (!Config::kGrouped) return;
     const Float2 scales = record.scales(format);
     scales_ = {scales[0] * Unpacker::kUnit, scales[1] * Unpacker::kUnit};
     if constexpr (kMode == ScaleMode::kGroupZero) unpack.set_zero_bytes(record.zero_bytes);

@@ -10,13 +10,14 @@ namespace mixgemm {
 
 template <ScaleMode Mode>
 struct Record {
-  uint32_t scale_bits = 0;
+  uint32_t scale_bits = 0x3f803f80;  // unless loaded, ones
   uint32_t zero_bytes = 0;
 
-  __device__ void load(const uint8_t* record, const RecordFormat&) {
+  __device__ void load(const uint8_t* record, const RecordFormat& format) {
     if constexpr (Mode != ScaleMode::kChannel)
       scale_bits = reinterpret_cast<const uint32_t*>(record)[quad_index()];
-    if constexpr (Mode == ScaleMode::kGroupZero)
+    if (Mode == ScaleMode::kGroupZero ||
+        (Mode == ScaleMode::kSmallGroup && format.zeros != Scalar::kNone))
       zero_bytes = reinterpret_cast<const uint16_t*>(record + 2 * kStripChannels)[quad_index()];
   }
 

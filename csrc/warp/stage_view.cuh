@@ -1,4 +1,5 @@
-// A warp's view of a pipeline stage.
+// A warp's view of a pipeline stage. Its places within a stage are worked out once, since no
+// tensor core is fed while a warp does arithmetic on addresses.
 #pragma once
 
 #include "core/schedule.h"
@@ -8,82 +9,110 @@
 
 namespace mixgemm {
 
-struct WarpStage {
-  const uint8_t* panel;    // at its first token
-  const uint8_t* codes;    // at its first strip and atom
-  const uint8_t* records;  // at its first strip, and the stage's first group
-  const float* scales;     // at its first token, or null
-  int strip_code_bytes, strip_record_bytes;
-  int first_group;  // of the stage
-  int first_step;   // of the warp, along all of K
+template <class Config>
+class WarpStage {
+  using Codes = AtomCodes<Config::kBits>;
+  static constexpr bool kAffine = Config::kMode == ScaleMode::kAffine;
+  static constexpr int kSliceAtoms = Config::kWarpDepth / kAtomDepth;
+  static constexpr int kSliceBytes = Config::kWarpDepth * sizeof(typename Config::Input);
 
-  template <int Bits, int Strips>
-  __device__ void load_codes(AtomCodes<Bits> (&into)[Strips], int atom) const {
+ public:
+  __device__ WarpStage(const Schedule& schedule, const StageLayout& layout,
+                       const WarpPosition& warp)
+      : schedule_(schedule),
+        layout_(layout),
+        panel_at_(warp.slice * Config::kBlockTokens * kSliceBytes + warp.token * kPanelBytes),
+        records_at_(kept_for_warp(layout.records_at + warp.strip * layout.strip_record_bytes)),
+        scales_at_(layout.scales_at + (warp.slice * Config::kBlockTokens + warp.token) * 4),
+        slice_steps_(warp.slice * kSliceAtoms * kAtomSteps),
+        record_at_(records_at_) {
+    const int codes_at = layout.codes_at + warp.strip * layout.strip_code_bytes +
+                         warp.slice * kSliceAtoms * atom_bytes(Config::kBits);
 #pragma unroll
-    for (int s = 0; s < Strips; ++s)
-      into[s] = AtomCodes<Bits>::by_steps(codes + s * strip_code_bytes + atom * atom_bytes(Bits));
+    for (int i = 0; i < Codes::kPlanes; ++i) rows_at_[i] = kept(codes_at + Codes::row_offset(i));
+    if (!Config::kFineGroups) record_at_ = kept_for_warp(find_record(0));
   }
 
-  __device__ bool starts_group(const Schedule& schedule, int step) const {
-    return schedule.group_steps.remainder(first_step + step) == 0;
+  // To the stage at `memory`, which starts at this step of K.
+  __device__ void move(const uint8_t* memory, int first_step) {
+    memory_ = memory;
+    first_step_ = first_step;
+    if (kRecordsMayDrift && layout_.records_drift) [[unlikely]]
+      record_at_ = find_record(0);
+  }
+
+  // At the warp's first token.
+  __device__ const uint8_t* panel() const { return memory_ + panel_at_; }
+
+  __device__ bool has_token_scales() const { return schedule_.problem.x.block_scales; }
+
+  // The block scales of this lane's two tokens in a tile.
+  __device__ Float2 token_scales(int tile) const {
+    return reinterpret_cast<const Float2*>(memory_ + scales_at_)[4 * tile + lane_in_quad()];
+  }
+
+  template <int Strips>
+  __device__ void load_codes(Codes (&into)[Strips], int atom) const {
+#pragma unroll
+    for (int s = 0; s < Strips; ++s)
+      into[s] = Codes::by_steps(
+          memory_ + s * layout_.strip_code_bytes + atom * atom_bytes(Config::kBits), rows_at_);
+  }
+
+  __device__ bool starts_group(int step) const {
+    return schedule_.group_steps.remainder(first_step_ + slice_steps_ + step) == 0;
   }
 
   // Readies each strip's unpacker for a step.
-  template <class Config, class Unpacker, int Strips>
-  __device__ void enter_step(const Schedule& schedule, int step,
-                             Unpacker (&unpackers)[Strips]) const {
-    constexpr bool kAffine = Config::kMode == ScaleMode::kAffine;
-    const RecordFormat& format = schedule.problem.weight.format;
-    if (!Config::kGrouped || (Config::kInteger && schedule.record_bytes == 0)) return;
+  template <class Unpacker, int Strips>
+  __device__ void enter_step(int step, Unpacker (&unpackers)[Strips]) const {
+    const RecordFormat& format = schedule_.problem.weight.format;
+    if constexpr (Config::kGrouped) {
 #pragma unroll
-    for (int s = 0; s < Strips; ++s) {
-      if constexpr (kAffine && !Config::kInteger) {
-        if (step % kAtomSteps == 0)
-          unpackers[s].prepare_own_step(record<Config>(schedule, s, step + lane_in_quad()), format);
-        unpackers[s].enter_step(step % kAtomSteps);
-      } else if (step == 0 || (kAffine && starts_group(schedule, step))) {
-        unpackers[s].set_group(record<Config>(schedule, s, step), format);
+      for (int s = 0; s < Strips; ++s) {
+        if constexpr (kAffine && !Config::kInteger) {
+          if (step % kAtomSteps == 0)
+            unpackers[s].prepare_own_step(record(s, step + lane_in_quad()), format);
+          unpackers[s].enter_step(step % kAtomSteps);
+        } else if (step % kLeastGroupSteps == 0 || (kAffine && starts_group(step))) {
+          unpackers[s].set_group(record(s, step), format);
+        }
       }
     }
   }
 
-  template <class Config>
-  __device__ Record<Config::kMode> record(const Schedule& schedule, int strip, int step) const {
-    const int group = schedule.group_of_step(first_step + step) - first_group;
+ private:
+  static constexpr bool kSmall = Config::kMode == ScaleMode::kSmallGroup;
+  static constexpr int kLeastGroupSteps = kSmall ? kSmallGroupDepth / kStepDepth : kChunkSteps;
+  static constexpr bool kRecordsMayDrift =
+      Config::kGrouped && !Config::kFineGroups && Config::kBlockDepth >= kChunkDepth;
+
+  // A per-channel weight has none, even where int8 activations take it through the group loop.
+  __device__ bool has_records() const {
+    return !Config::kInteger || Config::kMode != ScaleMode::kGroup || schedule_.record_bytes > 0;
+  }
+
+  __device__ int find_record(int step) const {
+    const int first = kSmall ? 0 : first_step_;  // small groups divide every stage alike
+    const int group =
+        schedule_.group_of_step(first + slice_steps_ + step) - schedule_.group_of_step(first);
+    return records_at_ + group * schedule_.record_bytes;
+  }
+
+  __device__ Record<Config::kMode> record(int strip, int step) const {
     Record<Config::kMode> record;
-    record.load(records + strip * strip_record_bytes + group * schedule.record_bytes,
-                schedule.problem.weight.format);
+    const int at =
+        strip * layout_.strip_record_bytes + (Config::kFineGroups ? find_record(step) : record_at_);
+    if (has_records()) record.load(memory_ + at, schedule_.problem.weight.format);
     return record;
   }
+
+  const Schedule& schedule_;
+  const StageLayout& layout_;
+  int panel_at_, records_at_, scales_at_, slice_steps_, record_at_;
+  int rows_at_[Codes::kPlanes];
+  const uint8_t* memory_ = nullptr;
+  int first_step_ = 0;
 };
-
-// The block scales of this lane's two tokens in a tile, or ones.
-__device__ inline Float2 load_token_scales(const float* scales, int tile) {
-  if (!scales) return {1, 1};
-  return reinterpret_cast<const Float2*>(scales)[4 * tile + lane_in_quad()];
-}
-
-// `first_step` is that of the stage at `memory`.
-template <class Config>
-__device__ inline WarpStage view_stage(const WarpPosition& warp, const Schedule& schedule,
-                                       const StageLayout& layout, const uint8_t* memory,
-                                       int first_step) {
-  const auto [token, strip, slice] = warp;
-  constexpr int kSliceBytes = Config::kWarpDepth * sizeof(typename Config::Input);
-  constexpr int kSliceAtoms = Config::kWarpDepth / kAtomDepth;
-  const float* scales = reinterpret_cast<const float*>(memory + layout.scales_at);
-  return {
-      .panel = memory + slice * Config::kBlockTokens * kSliceBytes + token * kPanelBytes,
-      .codes = memory + layout.codes_at + strip * layout.strip_code_bytes +
-               slice * kSliceAtoms * atom_bytes(Config::kBits),
-      .records = memory + layout.records_at + strip * layout.strip_record_bytes,
-      .scales =
-          schedule.problem.x.block_scales ? scales + slice * Config::kBlockTokens + token : nullptr,
-      .strip_code_bytes = layout.strip_code_bytes,
-      .strip_record_bytes = layout.strip_record_bytes,
-      .first_group = schedule.group_of_step(first_step),
-      .first_step = first_step + slice * kSliceAtoms * kAtomSteps,
-  };
-}
 
 }  // namespace mixgemm

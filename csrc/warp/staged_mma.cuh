@@ -8,11 +8,16 @@
 
 namespace mixgemm {
 
-// Four consecutive units of eight tokens, as B operands.
-__device__ inline Word4 load_tokens(const uint8_t* panel, int tile, int first_unit) {
-  return arch::load_matrices(panel + tile * 8 * kPanelBytes +
-                             panel_offset(lane_index() % 8, first_unit + lane_index() / 8));
-}
+class TokenLoader {
+ public:
+  // One half of a panel's row for eight tokens, as B operands.
+  __device__ Word4 load(const uint8_t* panel, int tile, int half) const {
+    return arch::load_matrices(panel + tile * 8 * kPanelBytes + (row_at_ ^ half * kPanelBytes / 2));
+  }
+
+ private:
+  int row_at_ = kept(panel_offset(lane_index() % 8, lane_index() / 8));
+};
 
 template <class Config>
 using WarpSums = Float4[Config::kWarpChannels / kStripChannels][Config::kTokenTiles];
@@ -21,29 +26,32 @@ template <class Config, class Dequantize>
 class StagedFloatProduct {
   static_assert(Config::kWarpDepth == kAtomDepth, "a warp takes one panel of each stage");
   static constexpr int kStrips = Config::kWarpChannels / kStripChannels;
+  // Given a whole atom of this many tokens, ptxas loads so far ahead that it runs out of registers.
+  static constexpr bool kCrowded = Config::kTokenTiles >= 16;
 
  public:
-  __device__ StagedFloatProduct(const Schedule& schedule, int first_strip) : schedule_(schedule) {
+  __device__ StagedFloatProduct(const PackedWeight& weight, int first_strip) {
 #pragma unroll
-    for (int s = 0; s < kStrips; ++s)
-      dequantize_[s].start(schedule.problem.weight, first_strip + s);
+    for (int s = 0; s < kStrips; ++s) dequantize_[s].start(weight, first_strip + s);
   }
 
-  __device__ void multiply(WarpSums<Config>& sums, const WarpStage& stage) {
+  __device__ void multiply(WarpSums<Config>& sums, const WarpStage<Config>& stage) {
     AtomCodes<Config::kBits> codes[kStrips];
     stage.load_codes(codes, 0);
-#pragma unroll
+#pragma unroll(kCrowded ? 1 : 2)
     for (int step = 0; step < kAtomSteps; step += 2) {
       Word4 weights[2][kStrips];
 #pragma unroll
       for (int j = 0; j < 2; ++j) {
-        stage.enter_step<Config>(schedule_, step + j, dequantize_);
+        stage.enter_step(step + j, dequantize_);
 #pragma unroll
-        for (int s = 0; s < kStrips; ++s) weights[j][s] = dequantize_[s](codes[s], step + j);
+        for (int s = 0; s < kStrips; ++s) weights[j][s] = dequantize_[s](codes[s], j);
       }
 #pragma unroll
+      for (int s = 0; s < kStrips; ++s) codes[s].drop_two_steps();
+#pragma unroll
       for (int i = 0; i < Config::kTokenTiles; ++i) {
-        const Word4 tokens = load_tokens(stage.panel, i, 2 * step);
+        const Word4 tokens = tokens_.load(stage.panel(), i, step / 2);
 #pragma unroll
         for (int j = 0; j < 2; ++j)
 #pragma unroll
@@ -57,7 +65,7 @@ class StagedFloatProduct {
   __device__ void finish(WarpSums<Config>&) {}
 
  private:
-  const Schedule& schedule_;
+  TokenLoader tokens_;
   Dequantize dequantize_[kStrips];
 };
 
@@ -70,10 +78,10 @@ class StagedInt8Product {
   using Codes = AtomCodes<Config::kBits>;
 
  public:
-  __device__ StagedInt8Product(const Schedule& schedule, int) : schedule_(schedule) {}
+  __device__ StagedInt8Product(const PackedWeight&, int) {}
 
-  __device__ void multiply(WarpSums<Config>& sums, const WarpStage& stage) {
-    if constexpr (!kAffine) stage.enter_step<Config>(schedule_, 0, groups_);
+  __device__ void multiply(WarpSums<Config>& sums, const WarpStage<Config>& stage) {
+    if constexpr (!kAffine) stage.enter_step(0, groups_);
 #pragma unroll(kAffine ? 1 : kChunkAtoms)
     for (int atom = 0; atom < kChunkAtoms; ++atom) {
       Codes codes[kStrips];
@@ -83,15 +91,16 @@ class StagedInt8Product {
       else
         multiply_atom(stage, codes, atom);
     }
-    if constexpr (Config::kGrouped && !kAffine) drain(sums, stage.scales);
+    if constexpr (Config::kGrouped && !kAffine) drain_group(sums, stage);
   }
 
   __device__ void finish(WarpSums<Config>& sums) {
-    if constexpr (!Config::kGrouped) drain(sums, nullptr);
+    if constexpr (!Config::kGrouped) drain(sums, [](int) { return Float2{1, 1}; });
   }
 
  private:
-  __device__ void multiply_atom(const WarpStage& stage, const Codes (&codes)[kStrips], int atom) {
+  __device__ void multiply_atom(const WarpStage<Config>& stage, const Codes (&codes)[kStrips],
+                                int atom) {
     Word4 weights[2][kStrips];
 #pragma unroll
     for (int j = 0; j < 2; ++j)
@@ -100,7 +109,7 @@ class StagedInt8Product {
         weights[j][s] = groups_[s].unpack.pair_of_steps(codes[s], 2 * j);
 #pragma unroll
     for (int i = 0; i < kTiles; ++i) {
-      const Word4 tokens = load_tokens(stage.panel, i, atom * kAtomSteps);
+      const Word4 tokens = tokens_.load(stage.panel(), i, atom);
 #pragma unroll
       for (int j = 0; j < 2; ++j)
 #pragma unroll
@@ -110,15 +119,15 @@ class StagedInt8Product {
   }
 
   // A group may end after any step. A row of ones gives each token's sum of codes.
-  __device__ void multiply_by_steps(WarpSums<Config>& sums, const WarpStage& stage,
+  __device__ void multiply_by_steps(WarpSums<Config>& sums, const WarpStage<Config>& stage,
                                     const Codes (&codes)[kStrips], int atom) {
     Word4 tokens[kTiles];
 #pragma unroll
-    for (int i = 0; i < kTiles; ++i) tokens[i] = load_tokens(stage.panel, i, atom * kAtomSteps);
+    for (int i = 0; i < kTiles; ++i) tokens[i] = tokens_.load(stage.panel(), i, atom);
 #pragma unroll
     for (int j = 0; j < kAtomSteps; ++j) {
       const int step = atom * kAtomSteps + j;
-      stage.enter_step<Config>(schedule_, step, groups_);
+      stage.enter_step(step, groups_);
 #pragma unroll
       for (int i = 0; i < kTiles; ++i) {
         arch::mma_int8(totals_[i], kFourOnes, kFourOnes, tokens[i][j]);
@@ -127,15 +136,21 @@ class StagedInt8Product {
           arch::mma_int8(dots_[s][i], groups_[s].unpack(codes[s], j, 0),
                          groups_[s].unpack(codes[s], j, 1), tokens[i][j]);
       }
-      if (step == kChunkSteps - 1 || stage.starts_group(schedule_, step + 1))
-        drain(sums, stage.scales);
+      if (step == kChunkSteps - 1 || stage.starts_group(step + 1)) drain_group(sums, stage);
     }
   }
 
-  __device__ void drain(WarpSums<Config>& sums, const float* block_scales) {
+  __device__ void drain_group(WarpSums<Config>& sums, const WarpStage<Config>& stage) {
+    drain(sums, [&](int tile) {
+      return stage.has_token_scales() ? stage.token_scales(tile) : Float2{1, 1};
+    });
+  }
+
+  template <class TokenScales>
+  __device__ void drain(WarpSums<Config>& sums, TokenScales scales_of) {
 #pragma unroll
     for (int i = 0; i < kTiles; ++i) {
-      const Float2 token_scales = load_token_scales(block_scales, i);
+      const Float2 token_scales = scales_of(i);
 #pragma unroll
       for (int s = 0; s < kStrips; ++s) {
         groups_[s].add(sums[s][i], dots_[s][i], totals_[i], token_scales);
@@ -145,7 +160,7 @@ class StagedInt8Product {
     }
   }
 
-  const Schedule& schedule_;
+  TokenLoader tokens_;
   IntegerGroup<Config> groups_[kStrips];
   Int4 dots_[kStrips][kTiles] = {};
   Int4 totals_[kTiles] = {};

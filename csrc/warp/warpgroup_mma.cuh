@@ -30,136 +30,155 @@ __device__ inline void issue_batch(Cell (&sums)[Strips][Tiles], Word4 (&weights)
   arch::wgmma_commit();
 }
 
-template <class Config, class Dequantize>
-class WarpgroupFloatProduct {
-  static constexpr int kStrips = kGroupWarpStrips<Config>;
-  static constexpr int kAtoms = Config::kWarpDepth / kAtomDepth;
-  static constexpr bool kLoadsAhead =
-      kStrips == 1 && Config::kBits == 4 && Config::kRegisters - Config::kWarpTokens / 2 > 72;
+template <class Sums>
+__device__ inline void finish_products(Sums& sums) {
+  arch::wgmma_wait<0>();
+  arch::pin(sums);
+}
+
+template <class Config, class Dequantize, class Reader>
+__device__ inline void multiply_floats(WarpgroupSums<Config>& sums, Reader& reader,
+                                       const PackedWeight& weight, int first_strip) {
+  constexpr int kStrips = kGroupWarpStrips<Config>, kAtoms = Config::kWarpDepth / kAtomDepth;
+  constexpr bool kAffine = Config::kMode == ScaleMode::kAffine;
+  // Where registers allow, the next atom is loaded before this one is needed.
+  constexpr bool kLoadsAhead = kStrips == 1 && Config::kBits == 4 && !Config::kFineGroups &&
+                               Config::kRegisters - Config::kWarpTokens / 2 > 72;
   // Two batches are in registers at once. Each must keep the tensor cores busy for a wgmma's
   // latency.
-  static constexpr int kBatch = kStrips * Config::kWarpTokens > 32 ? 2 : 4;
+  constexpr int kBatch = kStrips * Config::kWarpTokens > 32 ? 2 : 4;
 
- public:
-  __device__ WarpgroupFloatProduct(const Schedule& schedule, int first_strip)
-      : schedule_(schedule) {
+  Dequantize dequantize[kStrips];
 #pragma unroll
-    for (int s = 0; s < kStrips; ++s)
-      dequantize_[s].start(schedule.problem.weight, first_strip + s);
-  }
-
-  // Calls `release_previous` as soon as the stage before this one is no longer read.
-  template <class Release>
-  __device__ void multiply(WarpgroupSums<Config>& sums, const WarpStage& stage,
-                           Release release_previous) {
+  for (int s = 0; s < kStrips; ++s) dequantize[s].start(weight, first_strip + s);
+#pragma unroll 1
+  for (; reader.has_stage(); reader.advance()) {
+    const WarpStage<Config>& stage = reader.stage();
     AtomCodes<Config::kBits> atoms[kAtoms][kStrips];
 #pragma unroll
     for (int atom = 0; atom < kAtoms; ++atom) {
-      // Where registers allow, the next atom is loaded before this one is needed.
       if (atom == 0 || !kLoadsAhead) stage.load_codes(atoms[atom], atom);
       if (kLoadsAhead && atom + 1 < kAtoms) stage.load_codes(atoms[atom + 1], atom + 1);
       const uint64_t panel =
-          arch::panel_descriptor(stage.panel) + atom * Config::kWarpTokens * kPanelBytes / 16;
+          arch::panel_descriptor(stage.panel()) + atom * Config::kWarpTokens * kPanelBytes / 16;
 #pragma unroll
       for (int step = 0; step < kAtomSteps; step += kBatch) {
         Word4 weights[kBatch][kStrips];
 #pragma unroll
         for (int j = 0; j < kBatch; ++j) {
-          stage.enter_step<Config>(schedule_, atom * kAtomSteps + step + j, dequantize_);
+          stage.enter_step(atom * kAtomSteps + step + j, dequantize);
 #pragma unroll
-          for (int s = 0; s < kStrips; ++s)
-            weights[j][s] = dequantize_[s](atoms[atom][s], step + j);
+          for (int s = 0; s < kStrips; ++s) weights[j][s] = dequantize[s](atoms[atom][s], step + j);
         }
         issue_batch<typename Config::Input>(sums, weights, panel + 2 * step);
         // Affine records are decoded with branches, across which ptxas may reuse the registers that
         // a pending wgmma has yet to read.
-        if (Config::kMode == ScaleMode::kAffine && step + kBatch == kAtomSteps)
+        if (kAffine && step + kBatch == kAtomSteps)
           arch::wgmma_wait<0>();
         else
           arch::wgmma_wait<1>();
-        if (atom == 0 && step == 0) release_previous();
+        if (atom == 0 && step == 0) reader.release_previous();
       }
     }
   }
-
-  __device__ void finish(WarpgroupSums<Config>& sums) {
-    arch::wgmma_wait<0>();
-    arch::pin(sums);
-  }
-
- private:
-  const Schedule& schedule_;
-  Dequantize dequantize_[kStrips];
-};
+  finish_products(sums);
+  reader.release_previous();
+}
 
 template <class Config>
 class WarpgroupInt8Product {
   static_assert(Config::kWarpDepth == kChunkDepth, "a warpgroup takes one panel of each stage");
   static_assert(Config::kMode != ScaleMode::kAffine, "int8 wgmma is deeper than the least group");
   static constexpr int kStrips = kGroupWarpStrips<Config>;
+  using Codes = AtomCodes<Config::kBits>;
 
  public:
-  __device__ WarpgroupInt8Product(const Schedule& schedule, int) : schedule_(schedule) {
+  // One int32 sum runs through all of K.
+  template <class Reader>
+  __device__ void multiply_whole(WarpgroupSums<Config>& sums, Reader& reader) {
     arch::pin(dots_);
-  }
-
-  template <class Release>
-  __device__ void multiply(WarpgroupSums<Config>& sums, const WarpStage& stage,
-                           Release release_previous) {
-    if constexpr (Config::kGrouped) release_previous();
-    stage.enter_step<Config>(schedule_, 0, groups_);
+#pragma unroll 1
+    for (; reader.has_stage(); reader.advance()) {
+      const WarpStage<Config>& stage = reader.stage();
 #pragma unroll
-    for (int atom = 0; atom < kChunkAtoms; ++atom) {
-      AtomCodes<Config::kBits> codes[kStrips];
-      stage.load_codes(codes, atom);
-      Word4 weights[2][kStrips];
-#pragma unroll
-      for (int j = 0; j < 2; ++j)
-#pragma unroll
-        for (int s = 0; s < kStrips; ++s)
-          weights[j][s] = groups_[s].unpack.pair_of_steps(codes[s], 2 * j);
-      issue_batch<int8_t>(dots_, weights, arch::panel_descriptor(stage.panel) + atom * kAtomSteps,
-                          !Config::kGrouped || atom > 0);
-      if constexpr (!Config::kGrouped) {
+      for (int atom = 0; atom < kChunkAtoms; ++atom) {
+        Codes codes[kStrips];
+        stage.load_codes(codes, atom);
+        Word4 weights[2][kStrips];
+        unpack(weights, codes);
+        issue_batch<int8_t>(dots_, weights,
+                            arch::panel_descriptor(stage.panel()) + atom * kAtomSteps);
         arch::wgmma_wait<1>();
-        if (atom == 0) release_previous();
+        if (atom == 0) reader.release_previous();
       }
     }
-    // While one warpgroup scales its sums, the others have the tensor cores.
-    if constexpr (Config::kGrouped) {
-      wait_for_dots();
-      if (stage.scales)
-        drain(sums, stage.scales);
-      else
-        drain(sums, nullptr);
-    }
+    finish_products(dots_);
+    reader.release_previous();
+    drain(sums, [](int) { return Float2{1, 1}; });
   }
 
-  __device__ void finish(WarpgroupSums<Config>& sums) {
-    if constexpr (!Config::kGrouped) {
-      wait_for_dots();
-      drain(sums, nullptr);
+  // Each chunk's sums are scaled. While one warpgroup does that, the others have the tensor cores.
+  template <bool TokenScales, class Reader>
+  __device__ void multiply_groups(WarpgroupSums<Config>& sums, Reader& reader) {
+#pragma unroll 1
+    for (; reader.has_stage(); reader.advance()) {
+      const WarpStage<Config>& stage = reader.stage();
+      Codes codes[kChunkAtoms][kStrips];
+#pragma unroll
+      for (int atom = 0; atom < kChunkAtoms; ++atom) stage.load_codes(codes[atom], atom);
+      stage.enter_step(0, groups_);
+      Word4 weights[2 * kChunkAtoms][kStrips];
+#pragma unroll
+      for (int atom = 0; atom < kChunkAtoms; ++atom) unpack(weights + 2 * atom, codes[atom]);
+      issue_batch<int8_t>(dots_, weights, arch::panel_descriptor(stage.panel()), false);
+      finish_products(dots_);
+      if (!TokenScales) reader.release();
+      drain(sums, [&](int tile) { return TokenScales ? stage.token_scales(tile) : Float2{1, 1}; });
+      if (TokenScales) reader.release();
     }
   }
 
  private:
-  __device__ void wait_for_dots() {
-    arch::wgmma_wait<0>();
-    arch::pin(dots_);
+  // An atom is two fragments.
+  __device__ void unpack(Word4 (*into)[kStrips], const Codes (&codes)[kStrips]) const {
+#pragma unroll
+    for (int j = 0; j < 2; ++j)
+#pragma unroll
+      for (int s = 0; s < kStrips; ++s)
+        into[j][s] = groups_[s].unpack.pair_of_steps(codes[s], 2 * j);
   }
 
-  __device__ void drain(WarpgroupSums<Config>& sums, const float* block_scales) const {
+  template <class TokenScales>
+  __device__ void drain(WarpgroupSums<Config>& sums, TokenScales scales_of) const {
 #pragma unroll
     for (int i = 0; i < Config::kTokenTiles; ++i) {
-      const Float2 token_scales = load_token_scales(block_scales, i);
+      const Float2 token_scales = scales_of(i);
 #pragma unroll
       for (int s = 0; s < kStrips; ++s) groups_[s].add(sums[s][i], dots_[s][i], {}, token_scales);
     }
   }
 
-  const Schedule& schedule_;
   IntegerGroup<Config> groups_[kStrips];
   WarpgroupSums<Config, Int4> dots_ = {};
 };
+
+// Adds up the stages of a RingReader, in the loop that the scales call for.
+template <class Config, class Reader>
+__device__ inline void multiply_stages(WarpgroupSums<Config>& sums, Reader& reader,
+                                       const Problem& problem, int first_strip) {
+  if constexpr (!Config::kInteger) {
+    arch::pin(sums);
+    if (kMayNeedWideScales<Config> && !problem.weight.small_bfloat16_scales)
+      multiply_floats<Config, WideDequantizer<Config>>(sums, reader, problem.weight, first_strip);
+    else
+      multiply_floats<Config, Dequantizer<Config>>(sums, reader, problem.weight, first_strip);
+  } else if constexpr (!Config::kGrouped) {
+    WarpgroupInt8Product<Config>().multiply_whole(sums, reader);
+  } else if (problem.x.block_scales) {
+    WarpgroupInt8Product<Config>().template multiply_groups<true>(sums, reader);
+  } else {
+    WarpgroupInt8Product<Config>().template multiply_groups<false>(sums, reader);
+  }
+}
 
 }  // namespace mixgemm

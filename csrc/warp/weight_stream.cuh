@@ -12,8 +12,8 @@ inline constexpr int kWarpStrips = Config::kWarpChannels / kStripChannels;
 
 template <class Config>
 struct WeightChunk {
-  // A lane holds one step of each atom, and an affine group may end between any two steps.
-  static constexpr int kRecords = Config::kMode == ScaleMode::kAffine ? kChunkAtoms : 1;
+  // A lane holds one step of each atom, and a fine group may end between two of them.
+  static constexpr int kRecords = Config::kFineGroups ? kChunkAtoms : 1;
 
   AtomCodes<Config::kBits> codes[kWarpStrips<Config>][kChunkAtoms];
   Record<Config::kMode> records[kWarpStrips<Config>][kRecords];
@@ -51,7 +51,7 @@ class WeightStream {
   __device__ void load_records(WeightChunk<Config>& into, uint32_t chunk) const {
 #pragma unroll
     for (int a = 0; a < WeightChunk<Config>::kRecords; ++a) {
-      const int step = Config::kMode == ScaleMode::kAffine ? a * kAtomSteps + lane_in_quad() : 0;
+      const int step = Config::kFineGroups ? a * kAtomSteps + lane_in_quad() : 0;
       const uint32_t group = schedule_.group_of_step(chunk * kChunkSteps + step);
 #pragma unroll
       for (int s = 0; s < kStrips; ++s)

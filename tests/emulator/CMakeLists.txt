@@ -36,7 +36,7 @@ endfunction()
 add_emulator(emulator "${MIXGEMM_KERNELS}" -fsanitize=alignment -fsanitize-undefined-trap-on-error)
 
 # Instrumenting takes long, so small tiles stand for each family, and a few pairs for each mode.
-set(floats "bf16_w4_(group|affine)|fp16_w8_(channel|group_zero)")
+set(floats "bf16_w4_(group|small_group|affine)|fp16_w8_(channel|group_zero)")
 set(integers "int8_w4_group_zero|int8_w8_(channel|affine)")
 add_emulator(sanitized "^(decode_8x16|dp4a_2x16|mma_16)x.*(${floats}|${integers})$" -g1)
 target_compile_options(sanitized PUBLIC -fsanitize=address,undefined -fno-sanitize-recover=all)

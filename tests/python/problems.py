@@ -32,6 +32,8 @@ FORMATS = {
     "g128": Format(128),
     "g256_bf16": Format(256, BF16),
     "g128_zeros": Format(128, zeros=np.uint8),
+    "g32_bf16": Format(32, BF16),
+    "g64_zeros": Format(64, zeros=np.uint8),
     "g16_fp32": Format(16, np.float32),
     "g32_offsets": Format(32, offsets=np.float16),
     "g48_float_zeros": Format(48, BF16, zeros=np.float32),
@@ -39,7 +41,7 @@ FORMATS = {
     "act_order": Format(128, zeros=np.uint8, shuffled=True),
     "act_order_g32": Format(32, shuffled=True),
 }
-ONE_OF_EACH_MODE = ["channel", "g128", "g128_zeros", "g32_offsets"]
+ONE_OF_EACH_MODE = ["channel", "g128", "g128_zeros", "g64_zeros", "g32_offsets"]
 
 
 def random_codes(rng, n, k, bits=4, name="g128"):

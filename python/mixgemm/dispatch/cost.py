@@ -46,7 +46,7 @@ SOFTNESS = 3  # the limits combine as a norm of this order
 _L2_BYTES_PER_CYCLE = 24  # for each SM, when all are loading
 _SM_BYTES_PER_CYCLE = 48
 _LOAD_CYCLES = 700
-_AFFINE_WORK = 2.5  # instructions for each weight, against the other scale modes
+_UNPACKING = {"small_group": 1.6, "affine": 2.5}  # instructions a weight, against the other modes
 # Dense 16-bit multiply-adds of one SM in a cycle, with float32 sums.
 _MMA_RATES = {80: 1024, 86: 256, 89: 256, 120: 256}
 _WGMMA_RATE = 2048
@@ -95,7 +95,7 @@ def count_terms(problem: Problem, gpu: Gpu) -> Costs:
     schedulers = np.minimum(4, together * t.warps)
     alone = schedulers / (together * t.warps)
     tensor_rate = t.tensor_rate * (2 if problem.integer else 1)
-    unpacking = _AFFINE_WORK if problem.kernel_mode == "affine" else 1
+    unpacking = _UNPACKING.get(problem.kernel_mode, 1)
     sums = t.n * tokens
     memory = problem.weight_bytes + m * (problem.k * element + 2 * problem.n)
     dram = np.full_like(blocks, memory / gpu.memory_bytes_per_second * gpu.clock_hz)

@@ -11,6 +11,7 @@ from mixgemm.dispatch.problem import CHUNK, STRIP, Problem
 from mixgemm.dispatch.tile import Tile, positive_integer
 
 _INPUTS = (None, "int8_row", "int8_block128")
+_SMALL_GROUPS = (32, 64)
 _RIVALS = 4
 _LIMIT_NAMES = {
     "dram": "memory bandwidth",
@@ -75,7 +76,10 @@ def quantized_problem(
     if whole_rows and symmetric:
         return Problem(m, n, padded, bits, "channel", 0, 0)
     group = padded if group_size is None or whole_rows else group_size
-    mode = "affine" if group % CHUNK else "group" if symmetric else "group_zero"
+    if group % CHUNK:
+        mode = "small_group" if group in _SMALL_GROUPS else "affine"
+    else:
+        mode = "group" if symmetric else "group_zero"
     return Problem(m, n, padded, bits, mode, group, STRIP * (2 if symmetric else 3))
 
 

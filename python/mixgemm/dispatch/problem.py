@@ -12,7 +12,7 @@ class Problem(NamedTuple):
     n: int
     k: int  # as packed: whole chunks
     bits: int
-    mode: str  # the weight's: "channel", "group", "group_zero" or "affine"
+    mode: str  # the weight's: "channel", "group", "group_zero", "small_group" or "affine"
     group_size: int  # as packed; 0 per channel
     record_bytes: int  # scales, zeros and offsets of one group of one strip
     input: str = "float"  # or "int8_row" or "int8_block128"
@@ -45,4 +45,5 @@ class Problem(NamedTuple):
             return self.mode
         if self.mode == "channel" and (self.input != "int8_row" or self.k > MOST_EXACT_DEPTH):
             return "group"
-        return "affine" if self.mode == "group_zero" and self.bits == 8 else self.mode
+        nine_bits = self.mode == "group_zero" and self.bits == 8
+        return "affine" if nine_bits or self.mode == "small_group" else self.mode
