@@ -16,6 +16,8 @@ bool runs(const GemmKernel& kernel, const Tile& tile) {
   if (tile.split_k < 1 || tile.split_k > kMostSplit) return false;
   if (tile.family == Family::kMma) return block == least.threadblock && tile.stages == least.stages;
   if (block.m != warp.m || block.n % warp.n || block.k % warp.k) return false;
+  // Warps that divide K take whole chunks, so that each stage starts one.
+  if (block.k != warp.k && warp.k != kChunkDepth) return false;
   const bool groups_of_four = tile.family == Family::kWgmma;
   const int warps = block.n / warp.n * (block.k / warp.k) * (groups_of_four ? 4 : 1);
   return warps >= 1 && warps <= kernel.most_warps &&

@@ -170,7 +170,8 @@ class Trials {
   bool arrange_warps(Tile& tile) {
     const bool warpgroups = family() == Family::kWgmma;
     const int most = kernel_.most_warps / (warpgroups ? 4 : 1);
-    const int along_n = between(1, std::min(most, 4)), along_k = between(1, most / along_n);
+    const int along_n = between(1, std::min(most, 4));
+    const int along_k = tile.warp.k == kChunkDepth ? between(1, most / along_n) : 1;
     tile.threadblock = {tile.warp.m, along_n * tile.warp.n, along_k * tile.warp.k};
     if (warpgroups) tile.stages = between(2, 6);
     return warpgroups || 4 * along_k % (tile.warp.n / kStripChannels) == 0;
@@ -223,6 +224,20 @@ TEST_P(Kernels, MatchFloat64) {
       ADD_FAILURE() << describe(trial) << "\n" << report;
       ASSERT_LT(++failures, 6) << "giving up";
     }
+  }
+}
+
+TEST(Tiles, DivideKOnlyInWholeChunks) {
+  for (const GemmKernel& kernel : gemm_kernels()) {
+    if (kernel.tile.family == Family::kMma || kernel.mode != ScaleMode::kChannel) continue;
+    const Form form{0, {}, kernel.input == kInt8 ? Quantization::kRow : Quantization::kNone};
+    Tile tile = kernel.tile;
+    tile.threadblock.k *= 2;
+    const Problem problem = outline({tile, 1, 1, 512, kernel.bits, kernel.input, form, kFloat32});
+    if (tile.warp.k == kChunkDepth)
+      EXPECT_NO_THROW(Gemm(tile, problem)) << describe(tile);
+    else
+      EXPECT_THROW(Gemm(tile, problem), std::invalid_argument) << describe(tile);
   }
 }
 
