@@ -69,7 +69,7 @@ def _tile_kernels(layer: Problem, gpu: Gpu) -> dict[Tile, Kernel]:
         for kernel in kernels()
         if kernel.serves(layer, gpu)
         for shaped in _shapes(kernel)
-        if _has_work(shaped, layer)
+        if _has_work(shaped, layer) and _may_win(shaped, layer)
         for tile in _with_stages(shaped, layer, gpu)
         if shared_bytes(tile, layer, gpu) <= gpu.shared_bytes_per_block
     }
@@ -93,6 +93,16 @@ def _shapes(kernel: Kernel) -> tuple[Tile, ...]:
 def _has_work(tile: Tile, layer: Problem) -> bool:
     """Leaves out tiles in which some block or warp would get none of K."""
     return tile.split_k * (1 if tile.family == "mma" else slices(tile)) <= layer.chunks
+
+
+def _may_win(tile: Tile, layer: Problem) -> bool:
+    """Leaves out two arrangements of warpgroups that the cost model rates above their speed."""
+    if tile.family != "wgmma":
+        return True
+    unpacks = not layer.integer or layer.bits == 4
+    hides_no_unpacking = unpacks and multiplying_warps(tile) == 4 and tile.warp[0] <= 64
+    shortens_the_ring = not layer.integer and slices(tile) > 2
+    return not (hides_no_unpacking or shortens_the_ring)
 
 
 def _with_stages(tile: Tile, layer: Problem, gpu: Gpu) -> Iterator[Tile]:
