@@ -131,7 +131,9 @@ struct StripMaxima {
   template <int Blocks>
   __device__ void open() {
     if constexpr (Blocks > 1 && arch::kHasClusters) {
-      if (threadIdx.x == 0) arch::expect_stores(&barrier, sizeof(of));
+      if (threadIdx.x == 0) arch::init_barrier(&barrier, 1), arch::publish_barriers();
+      arch::sync_warp();  // ptxas has the whole warp initialize it, which racecheck would report
+      if (threadIdx.x == 0) arch::arrive_expecting(&barrier, sizeof(of));
       arch::cluster_arrive();
     }
   }
@@ -164,8 +166,8 @@ __global__ void __launch_bounds__(32 * kStripWarps / Blocks, 1)
   const Int8Product& product = params.product;
   const Team quad(2);
   const int first_warp = blockIdx.x % Blocks * (kStripWarps / Blocks);
-  const int warp = first_warp + threadIdx.x / 32, token = threadIdx.x % 32 / 4,
-            segment = blockIdx.y;
+  const int warp = first_warp + threadIdx.x / 32, token = threadIdx.x % 32 / 4;
+  const int segment = blockIdx.y;
   const int first_token = blockIdx.x / Blocks * Int8Strip::kTokens, row = first_token + token;
   const int start = params.table.starts[segment], end = params.table.starts[segment + 1];
   auto& maxima = *reinterpret_cast<StripMaxima*>(arch::shared_memory());

@@ -13,6 +13,7 @@ from test_cpp import list_cases
 
 SANITIZERS = ["racecheck", "memcheck", "initcheck", "synccheck"]
 CHECKS = [*SANITIZERS, "ptx"]
+PROGRESS = re.compile(r"\[( RUN|  +OK|-+\])|$")  # GoogleTest's lines that report no fault
 
 
 def filters(cases, every_tile):
@@ -22,6 +23,10 @@ def filters(cases, every_tile):
         kinds = {re.sub(r"_\d.*_", "_", tile): tile for tile in sorted(tiles, key=len)[::-1]}
         tiles = list(kinds.values())
     return [*tiles, "-Gemm/*"]
+
+
+def findings(output):
+    return "\n".join(line for line in output.splitlines() if not PROGRESS.match(line))[:3000]
 
 
 def run(program, check, cases, seconds):
@@ -49,7 +54,7 @@ def run(program, check, cases, seconds):
     # racecheck's warnings leave the exit status alone.
     clean = process.returncode == 0 and not re.search(r"SUMMARY: [1-9]", output)
     report = f"{'ok' if clean else 'FAILED'}  {check}  {cases}  {time.monotonic() - start:.0f} s"
-    print(report if clean else f"{report}\n{output[:3000]}", flush=True)
+    print(report if clean else f"{report}\n{findings(output)}", flush=True)
     return clean
 
 
