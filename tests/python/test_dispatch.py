@@ -109,6 +109,18 @@ def test_every_kernel_has_fitted_weights():
 
 @pytest.mark.gpu
 @pytest.mark.emulated
+@pytest.mark.parametrize("symmetric", [True, False])
+@pytest.mark.parametrize("group_size", [None, 16, 32, 64, 96, 128, 256])
+def test_plan_describes_the_weight_that_quantize_makes(group_size, symmetric):
+    """plan works the scale mode out for itself, since it must run without the native module."""
+    w = np.random.default_rng(0).standard_normal((32, 768)).astype(np.float16)
+    weight = mg.quantize(w, group_size=group_size, symmetric=symmetric, device="cuda")
+    problem, _ = problem_of(w[:1], weight)
+    assert problem == quantized_problem(1, 32, 768, 4, group_size, symmetric)
+
+
+@pytest.mark.gpu
+@pytest.mark.emulated
 @pytest.mark.parametrize("input", INPUTS)
 @pytest.mark.parametrize("name", [name for name, form in FORMATS.items() if not form.shuffled])
 def test_no_launch_takes_more_shared_memory_than_dispatch_allows(name, input, monkeypatch):
