@@ -14,10 +14,10 @@ from bench.peers.kernels import Peer
 from bench.tables import TIMES, Row
 from bench.weights import DEVICE, RandomWeight
 from mixgemm.dispatch import choose_tile
-from mixgemm.product import problem_of
-from mixgemm.timing.frameworks import Call
-from mixgemm.timing.timer import count_copies
-from mixgemm.timing.workload import cold_copies, linear_calls
+from mixgemm.ops.linear import problem_of
+from mixgemm.tuning.recorders import Step
+from mixgemm.tuning.timer import count_copies
+from mixgemm.tuning.workload import cold_copies, linear_calls
 
 # Bounds on the relative error in norm. Ours are the contract's; Humming sums split-K in 16 bits.
 OUR_BOUNDS = {torch.bfloat16: 3e-3, torch.float16: 5e-4}
@@ -29,7 +29,7 @@ CHECKED_ROWS = 64
 class Entry(NamedTuple):
     """A contender at one M. `dense` is None for the floor, which has no result."""
 
-    calls: Sequence[Call]
+    calls: Sequence[Step]
     dense: torch.Tensor | None
     bound: float
     tile: mg.Tile | None = None

@@ -20,14 +20,14 @@ from bench.weights import DEVICE, RandomWeight
 FORMAT = "w8a16"
 DURATION = "gpu__time_duration.sum"
 BLOCKS = "launch__grid_size"
-ALL_CYCLES, MOST_CYCLES = "sm__cycles_active.sum", "sm__cycles_active.max"
+ALL_CYCLES, MAX_CYCLES = "sm__cycles_active.sum", "sm__cycles_active.max"
 OCCUPANCY = "sm__warps_active.avg.pct_of_peak_sustained_active"
 DRAM_RATE = "dram__bytes_read.sum.per_second"
 MARKER = "elementwise_kernel"  # in the name of the PyTorch kernel that ends each call
 
 
 def profile(calls: Sequence[tuple[str, str]], seconds: float) -> list[Row]:
-    metrics = ",".join((DURATION, BLOCKS, ALL_CYCLES, MOST_CYCLES, OCCUPANCY, DRAM_RATE))
+    metrics = ",".join((DURATION, BLOCKS, ALL_CYCLES, MAX_CYCLES, OCCUPANCY, DRAM_RATE))
     command = [
         *("ncu", "--clock-control", "none", "--profile-from-start", "off", "--metrics", metrics),
         *("--csv", "--print-units", "base"),
@@ -61,7 +61,7 @@ def parse(output: str) -> list[Row]:
 def _counters(metrics: dict[str, float]) -> Row:
     return {
         "blocks": int(metrics[BLOCKS]),
-        "busy_sms": metrics[ALL_CYCLES] / metrics[MOST_CYCLES],
+        "busy_sms": metrics[ALL_CYCLES] / metrics[MAX_CYCLES],
         "occupancy_percent": metrics[OCCUPANCY],
         "dram_gb_per_s": metrics[DRAM_RATE] / 1e9,
     }

@@ -16,7 +16,7 @@ from mixgemm.dispatch import cost, named_gpu, parse_tile
 from mixgemm.dispatch.kernels import kernels
 from mixgemm.dispatch.legal import tile_kernels
 from mixgemm.dispatch.planning import quantized_problem
-from mixgemm.timing.timer import Times
+from mixgemm.tuning.timer import Times
 
 Key = tuple[str, int]  # a kernel's name, and the weights' bits
 

@@ -15,7 +15,7 @@ import torch
 import mixgemm as mg
 from bench import rowwise, session, tables
 from bench.weights import DEVICE, DTYPE
-from mixgemm.timing.frameworks import Call
+from mixgemm.tuning.recorders import Step
 
 COLUMNS = ("figure", "case", "measured", "baseline", "unit", "ratio", "gpu", "failure")
 LAUNCHES = 16
@@ -23,7 +23,7 @@ LAUNCHES = 16
 random_codes = partial(torch.randint, -128, 128, dtype=torch.int8, device=DEVICE)
 
 
-def microseconds(m: int, **calls: Call) -> tables.Row:
+def microseconds(m: int, **calls: Step) -> tables.Row:
     """Isolated."""
     timer, launches = session.timer(), LAUNCHES if m <= 4096 else 2
     graphs = {name: timer.capture([call] * launches, m) for name, call in calls.items()}

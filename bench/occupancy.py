@@ -17,7 +17,7 @@ from bench.peers.floor import floor
 from bench.variants import automatic, ranked, unsplit
 from bench.weights import RandomWeight
 from mixgemm.dispatch import Tile
-from mixgemm.timing.workload import linear_calls
+from mixgemm.tuning.workload import linear_calls
 
 REPORTED = (16, 128, 64)
 HALVED = (8, 128, 64)

@@ -9,8 +9,8 @@ import torch
 import mixgemm as mg
 from bench import session, tables
 from bench.weights import DEVICE, DTYPE
-from mixgemm.timing.frameworks import Call
-from mixgemm.timing.timer import COLD_BYTES, count_copies
+from mixgemm.tuning.recorders import Step
+from mixgemm.tuning.timer import COLD_BYTES, count_copies
 
 INPUT_BYTES = COLD_BYTES * 8 // 5  # five times an H100's L2
 WIDTHS = (256, 4096, 16384)
@@ -18,10 +18,10 @@ FUSED_WIDTH = 256
 FUSED_TOKENS = (1, 1024)
 
 
-def against_copy(work: Call, source: torch.Tensor, moved: int) -> tables.Row:
+def against_copy(work: Step, source: torch.Tensor, moved: int) -> tables.Row:
     """Bytes read and written a second, isolated, beside the faster way to copy the same input."""
     timer, target = session.timer(), torch.empty_like(source)
-    calls: dict[str, Call] = {
+    calls: dict[str, Step] = {
         "work": work,
         "memcpy": partial(target.copy_, source),
         "kernel": partial(torch.neg, source, out=target),

@@ -12,7 +12,7 @@ from bench.contest import Ours, contest, pack
 from bench.layers import LAYERS, SCALES_LAYERS, TOKENS, Format
 from bench.weights import DEVICE, DTYPE, RandomWeight
 from mixgemm.dispatch import legal_tiles, ranked_tiles
-from mixgemm.product import problem_of
+from mixgemm.ops.linear import problem_of
 
 MODES = {  # name: (group size, kind of weight)
     "none": (None, "unscaled"),

@@ -10,8 +10,8 @@ from bench.layers import FLOAT_FORMATS, FORMATS
 from bench.layers.held_out import HELD_OUT
 from bench.weights import RandomWeight
 from mixgemm.dispatch import ranked_tiles
-from mixgemm.product import problem_of
-from mixgemm.timing.workload import race_tiles
+from mixgemm.ops.linear import problem_of
+from mixgemm.tuning.workload import race_tiles
 
 # Each layer is tried at six numbers of tokens, three in each format; its neighbour swaps them.
 TOKENS = ((1, 32, 512), (8, 128, 2048))

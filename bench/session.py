@@ -21,10 +21,10 @@ from typing import Any, NamedTuple
 import torch
 
 from bench.tables import RESULTS, Row, Table
-from mixgemm.timing.frameworks import Torch
-from mixgemm.timing.timer import Timer
+from mixgemm.tuning.recorders import Torch
+from mixgemm.tuning.timer import Timer
 
-MOST_RESTARTS = 6
+MAX_RESTARTS = 6
 
 Cell = tuple[Any, ...]
 
@@ -69,7 +69,7 @@ def run(plan: Plan, folder: Path, patience: int) -> None:
     started = time.monotonic()
     plan.table.write(folder)
     _position.value = 0
-    for _ in range(MOST_RESTARTS + 1):
+    for _ in range(MAX_RESTARTS + 1):
         _suspect.value = b""
         child = _FORK.Process(target=_work, args=(plan, folder, patience))
         child.start()

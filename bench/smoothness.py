@@ -13,10 +13,10 @@ from bench.contest import check, pack
 from bench.layers import FLOAT_FORMATS, FORMATS, LAYERS, SMOOTHNESS_LAYERS
 from bench.weights import RandomWeight
 from mixgemm.dispatch import Tile, choose_tile
-from mixgemm.product import problem_of
+from mixgemm.ops.linear import problem_of
 
 EVERY_TOKEN_UNTIL = 600
-MOST_TOKENS = 16384
+MAX_TOKENS = 16384
 STRIDE = 16  # beyond EVERY_TOKEN_UNTIL, a change is first looked for at this spacing
 STEEPEST = 3
 
@@ -37,12 +37,12 @@ def find_steps(tile_at: Callable[[int], Tile]) -> list[int]:
         middle = (low + high) // 2
         return between(low, middle) + between(middle, high)
 
-    return between(1, MOST_TOKENS)
+    return between(1, MAX_TOKENS)
 
 
 def measure(format: str, layer: str) -> Iterator[tables.Row]:
     weight = RandomWeight(LAYERS[layer], FORMATS[format])
-    ours, x = pack(weight), weight.activations(MOST_TOKENS)
+    ours, x = pack(weight), weight.activations(MAX_TOKENS)
     problem, gpu = problem_of(x, ours.copies[0])
     steps = find_steps(lambda m: choose_tile(problem._replace(m=m), gpu))
     rises = {}

@@ -19,10 +19,10 @@ from bench.weights import RandomWeight
 from mixgemm.dispatch import Gpu, Problem
 from mixgemm.dispatch.cost import estimate
 from mixgemm.dispatch.legal import tile_kernels
-from mixgemm.product import problem_of
-from mixgemm.timing.frameworks import Call
-from mixgemm.timing.timer import Times
-from mixgemm.timing.workload import linear_calls
+from mixgemm.ops.linear import problem_of
+from mixgemm.tuning.recorders import Step
+from mixgemm.tuning.timer import Times
+from mixgemm.tuning.workload import linear_calls
 
 RANDOM_LAYERS = 26
 GRID_TOKENS = (1, 8, 16, 32, 64, 128, 256, 1024)
@@ -46,7 +46,7 @@ OTHER_TOKENS = (
     529,
     2048,
 )
-MOST_TILES, MOST_OF_A_KERNEL = 32, 9
+MAX_TILES, MAX_OF_A_KERNEL = 32, 9
 SLOWEST = 1.6  # of the tiles tried, over the model's best
 ROUNDS = 3
 
@@ -68,13 +68,13 @@ def candidates(problem: Problem, gpu: Gpu) -> tuple[list[mg.Tile], float]:
     for index in np.argsort(times):
         tile = costs.tiles[index]
         seen[kernels[tile]] += 1
-        if times[index] <= SLOWEST * times.min() and seen[kernels[tile]] <= MOST_OF_A_KERNEL:
+        if times[index] <= SLOWEST * times.min() and seen[kernels[tile]] <= MAX_OF_A_KERNEL:
             turns[tile] = times[index] * 1.015 ** seen[kernels[tile]]
-    most = MOST_TILES if times.min() < 40 else MOST_TILES // 3
+    most = MAX_TILES if times.min() < 40 else MAX_TILES // 3
     return sorted(turns, key=turns.__getitem__)[:most], float(times.min())
 
 
-def time_roughly(contenders: Sequence[Sequence[Call]], launches: int) -> list[Times]:
+def time_roughly(contenders: Sequence[Sequence[Step]], launches: int) -> list[Times]:
     """Short graphs, each taking up the cycle of cold copies where the one before left it."""
     timer = session.timer()
     spacer = timer.framework.spacer

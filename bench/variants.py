@@ -12,7 +12,7 @@ from bench.layers import FLOAT_FORMATS, FORMATS, INTEGER_FORMATS
 from mixgemm.arrays import native
 from mixgemm.dispatch import Tile, choose_tile, ranked_tiles
 from mixgemm.gpu.launchers import LAUNCHERS
-from mixgemm.product import problem_of
+from mixgemm.ops.linear import problem_of
 
 
 class Variant(NamedTuple):

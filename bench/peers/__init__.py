@@ -7,8 +7,8 @@ _PEERS = {  # the names of functions in kernels.py
     "w8a8": ("cublas", "cutlass_int8", *_HUMMING),
     "w4a8": ("cublas", "marlin", *_HUMMING),
 }
-_MOST_TOKENS = {"tinygemm": 32}  # its time grows with every token
+_MAX_TOKENS = {"tinygemm": 32}  # its time grows with every token
 
 
 def peers_of(format: str, m: int) -> list[str]:
-    return [name for name in _PEERS[format] if m <= _MOST_TOKENS.get(name, m)]
+    return [name for name in _PEERS[format] if m <= _MAX_TOKENS.get(name, m)]

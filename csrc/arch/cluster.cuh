@@ -23,7 +23,7 @@ __device__ inline void cluster_wait() { asm volatile("barrier.cluster.wait;" :::
 __device__ inline void expect_stores(uint64_t* barrier, int bytes) {
   init_barrier(barrier, 1);
   arrive_expecting(barrier, bytes);
-  publish_barriers();
+  fence_barrier_init();
 }
 
 // The address of the same place in the shared memory of block `rank` of the cluster.

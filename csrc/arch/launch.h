@@ -17,11 +17,11 @@ struct Launch {
   int shared_bytes = 0;
   Stream stream = nullptr;
   int cluster = 1;  // blocks along x
-  // May start before the kernel ahead of it ends, where the code has wait_for_prerequisites.
-  bool dependent = false;
+  // May start before the kernel ahead of it ends, where the code has pdl_wait.
+  bool pdl = false;
   // Leaves L1 all the memory that one block does not need. An SM keeps its division while any block
   // is on it, so that of a short kernel would otherwise pass to the next.
-  bool spares_l1 = false;
+  bool prefers_l1 = false;
 };
 
 // Holds the library to the features of an older architecture, such as 80; 0 lifts the limit.
@@ -44,7 +44,7 @@ class Kernel {
   void launch(const Launch& launch, const Params& params) const {
     cudaLaunchAttribute attributes[3];
     unsigned count = 0;
-    if (has_hopper_code() && launch.dependent) {
+    if (has_hopper_code() && launch.pdl) {
       attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
       attributes[count++].val.programmaticStreamSerializationAllowed = 1;
     }
@@ -52,7 +52,7 @@ class Kernel {
       attributes[count].id = cudaLaunchAttributeClusterDimension;
       attributes[count++].val.clusterDim = {static_cast<unsigned>(launch.cluster), 1, 1};
     }
-    if (launch.spares_l1) {
+    if (launch.prefers_l1) {
       attributes[count].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
       attributes[count++].val.sharedMemCarveout = cudaSharedmemCarveoutMaxL1;
     }
@@ -67,12 +67,12 @@ class Kernel {
   }
 
  private:
-  static constexpr int kMostDevices = 64;
+  static constexpr int kMaxDevices = 64;
 
   // The first use on a device also lets the kernel have all of an SM's shared memory.
   int loaded_architecture() const {
     const int device = current_device();
-    if (device >= kMostDevices) throw CudaError("at most 64 GPUs are supported");
+    if (device >= kMaxDevices) throw CudaError("at most 64 GPUs are supported");
     if (const int known = architectures_[device].load(std::memory_order_acquire)) return known;
     cudaFuncAttributes attributes;
     int shared_bytes;
@@ -85,7 +85,7 @@ class Kernel {
   }
 
   const void* function_;
-  mutable std::atomic<int> architectures_[kMostDevices] = {};
+  mutable std::atomic<int> architectures_[kMaxDevices] = {};
 };
 
 template <auto Function>

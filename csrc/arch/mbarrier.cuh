@@ -12,7 +12,7 @@ __device__ inline void init_barrier(uint64_t* barrier, int arrivals) {
 }
 
 // Makes new barriers visible to the copy engine and the rest of the cluster.
-__device__ inline void publish_barriers() {
+__device__ inline void fence_barrier_init() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 

@@ -15,7 +15,7 @@ __device__ inline uint8_t* shared_memory() {
 
 // The same, for a whole warp to keep through a loop. Hopper otherwise reads the block's rank in its
 // cluster, from a slow special register, before each use.
-__device__ inline uint8_t* kept_shared_memory() {
+__device__ inline uint8_t* shared_memory_in_register() {
   const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(shared_memory()));
   return static_cast<uint8_t*>(__cvta_shared_to_generic(__shfl_sync(~0u, address, 0)));
 }

@@ -53,14 +53,15 @@ DeviceLinear plan_linear(const WeightStorage& weight, py::handle tile, const Vie
                          const std::optional<View>& residual, const View& out) {
   const auto& [pointer, shape, strides, dtype, device] = x;
   const Matrix results = matrix_of(out), addends = matrix_of(residual);
-  const Epilogue epilogue{.out = nullptr,
-                          .out_stride = results.row_stride,
-                          .residual_stride = addends.row_stride,
-                          .out_type = results.type,
-                          .bias_type = matrix_of(bias).type,
-                          .residual_type = addends.type,
-                          .activation = parse_name<Activation>(activation, kActivationNames),
-                          .gated = gated};
+  const Epilogue epilogue{
+      .out = nullptr,
+      .out_stride = results.row_stride,
+      .residual_stride = addends.row_stride,
+      .out_type = results.type,
+      .bias_type = matrix_of(bias).type,
+      .residual_type = addends.type,
+      .activation = parse_name<ActivationFunction>(activation, kActivationNames),
+      .gated = gated};
   const LinearForm form{.weight = weight,
                         .m = static_cast<int>(shape.at(0)),
                         .k = k,
@@ -80,7 +81,7 @@ py::list list_kernels() {
         "threadblock"_a = tuple_of(kernel.tile.threadblock), "warp"_a = tuple_of(kernel.tile.warp),
         "stages"_a = kernel.tile.stages, "input"_a = kScalarNames[static_cast<int>(kernel.input)],
         "bits"_a = kernel.bits, "mode"_a = kScaleModeNames[static_cast<int>(kernel.mode)],
-        "most_warps"_a = kernel.most_warps));
+        "max_warps"_a = kernel.max_warps));
   return kernels;
 }
 

@@ -65,7 +65,7 @@ void copy_bytes(uintptr_t to, uintptr_t from, size_t bytes, int device, uintptr_
 
 StridedCopy::Array strided_array(const View& view) {
   const auto& [pointer, shape, strides, dtype, device] = view;
-  if (shape.size() > StridedCopy::kMostDimensions)
+  if (shape.size() > StridedCopy::kMaxDimensions)
     throw std::invalid_argument("a strided array may have at most 8 separate dimensions");
   StridedCopy::Array array{as_pointer(pointer), scalar_named(dtype), {}};
   for (size_t axis = 0; axis < shape.size(); ++axis)

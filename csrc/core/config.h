@@ -10,7 +10,7 @@ struct Spec {
   Shape threadblock;
   Shape warp;
   int stages;
-  int most_warps;
+  int max_warps;
   int registers;  // of a thread that multiplies
 };
 
@@ -25,7 +25,7 @@ struct GemmConfig {
   static constexpr int kWarpChannels = TheSpec.warp.n;
   static constexpr int kWarpDepth = TheSpec.warp.k;
   static constexpr int kStages = TheSpec.stages;
-  static constexpr int kMostWarps = TheSpec.most_warps;
+  static constexpr int kMaxWarps = TheSpec.max_warps;
   static constexpr int kRegisters = TheSpec.registers;
   static constexpr int kBits = Bits;
   static constexpr ScaleMode kMode = Mode;

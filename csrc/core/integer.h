@@ -10,7 +10,7 @@ namespace mixgemm {
 inline bool has_vectors(const Matrix& matrix, int count) {
   if (!matrix.present()) return true;
   return matrix.column_stride == 1 && matrix.row_stride % count == 0 &&
-         reinterpret_cast<uintptr_t>(matrix.data) % lesser(16, count * size_of(matrix.type)) == 0;
+         reinterpret_cast<uintptr_t>(matrix.data) % min(16, count * size_of(matrix.type)) == 0;
 }
 
 // Floating-point rows to the int8 Activations of a product.

@@ -24,17 +24,17 @@ struct Matrix {
 
 // A copy between two arrays of one shape. Only floating-point types may differ.
 struct StridedCopy {
-  static constexpr int kMostDimensions = 8;
+  static constexpr int kMaxDimensions = 8;
 
   struct Array {
     void* data;
     Scalar type;
-    int64_t strides[kMostDimensions];
+    int64_t strides[kMaxDimensions];
   };
 
   Array to, from;
   int dimensions;
-  int64_t shape[kMostDimensions];
+  int64_t shape[kMaxDimensions];
 
   constexpr int64_t elements() const {
     int64_t count = 1;

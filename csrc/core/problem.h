@@ -25,7 +25,7 @@ struct Activations {
 
 constexpr int block_scale_stride(int m) { return round_up(m, 4); }
 
-enum class Activation { kNone, kSilu, kGelu, kGeluTanh };
+enum class ActivationFunction { kNone, kSilu, kGelu, kGeluTanh };
 
 // out = gate(activation(row_scale * product + bias)) + residual, in float32 and rounded once.
 // Each array is float16, bfloat16 or float32, and need be aligned to its elements only.
@@ -39,7 +39,7 @@ struct Epilogue {
   Scalar out_type;
   Scalar bias_type = Scalar::kNone;
   Scalar residual_type = Scalar::kNone;
-  Activation activation = Activation::kNone;
+  ActivationFunction activation = ActivationFunction::kNone;
   bool gated = false;  // the lower half of N is activated, and multiplies the upper half
 };
 

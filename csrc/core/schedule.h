@@ -21,7 +21,7 @@ class EvenSplit {
   constexpr EvenSplit(int length, int parts) : base_(length / parts), extra_(length % parts) {}
 
   constexpr Range operator[](int part) const {
-    return {part * base_ + lesser(part, extra_), base_ + (part < extra_)};
+    return {part * base_ + min(part, extra_), base_ + (part < extra_)};
   }
 
  private:
@@ -42,7 +42,7 @@ class TileOrder {
       : tiles_(token_tiles * channel_tiles),
         full_bands_(token_tiles / kBand),
         band_tiles_(kBand * channel_tiles),
-        last_band_(greater(token_tiles % kBand, 1)) {}
+        last_band_(max(token_tiles % kBand, 1)) {}
 
   constexpr int size() const { return tiles_; }
 
@@ -67,9 +67,9 @@ struct WarpPosition {
   int token, strip, slice;
 };
 
-// How a block adds up its sums in shared memory; see threadblock/block_sums.cuh. Sizes and places
-// count pairs of floats.
-struct SumsLayout {
+// How a block adds up its sums in shared memory; see threadblock/block_reduction.cuh. Sizes and
+// places count pairs of floats.
+struct ReductionLayout {
   Divisor columns;   // threads side by side along a token's row
   int rows_at_once;  // and one below the other
   int owners;        // blocks that share out the tokens
@@ -77,7 +77,7 @@ struct SumsLayout {
   int pitch;         // of a row
   int slice_pairs;
   int final_parts, final_stride;  // the last addition's terms: ranks in a cluster, else slices
-  int inbox_at, barrier_at;
+  int peer_partials_at, barrier_at;
 
   constexpr int bytes() const { return (barrier_at + 2) * sizeof(Float2); }
 };
@@ -106,7 +106,7 @@ struct Schedule {
   int clustered;
   int aligned_output;  // 16 bits wide, and no thread's channels are ragged or misaligned
   int plain_output;    // the same, with no activation, gate, residual or workspace
-  SumsLayout sums;
+  ReductionLayout reduction;
   TileOrder order;
 
   constexpr int group_of_step(int step) const { return group_steps.quotient(step); }

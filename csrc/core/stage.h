@@ -24,7 +24,7 @@ constexpr int groups_per_stage(const PackedWeight& weight, int depth, int alignm
   int common = alignment;
   while (weight.group_size % common) common /= 2;
   const int latest_start = weight.group_size - common;
-  return lesser(ceil_div(latest_start + depth, weight.group_size), weight.groups());
+  return min(ceil_div(latest_start + depth, weight.group_size), weight.groups());
 }
 
 struct StageLayout {
@@ -38,7 +38,7 @@ struct StageLayout {
     const PackedWeight& weight = problem.weight;
     const int strips = block.n / kStripChannels;
     const bool block_scales = problem.x.quantization == Quantization::kBlock;
-    groups = groups_per_stage(weight, block.k, lesser(block.k, kChunkDepth));
+    groups = groups_per_stage(weight, block.k, min(block.k, kChunkDepth));
     records_drift = groups > 1 && weight.group_size != kChunkDepth;
     strip_code_bytes = block.k / kAtomDepth * atom_bytes(weight.bits);
     strip_record_bytes = groups * weight.format.bytes();

@@ -74,12 +74,12 @@ constexpr T round_up(T value, int multiple) {
 }
 
 template <class T>
-constexpr T lesser(T a, T b) {
+constexpr T min(T a, T b) {
   return a < b ? a : b;
 }
 
 template <class T>
-constexpr T greater(T a, T b) {
+constexpr T max(T a, T b) {
   return a < b ? b : a;
 }
 

@@ -6,21 +6,21 @@ namespace mixgemm {
 namespace {
 
 // 127 * 128 * K must fit int32.
-constexpr int kMostExactDepth = 1 << 17;
-constexpr int kMostSplit = 8;  // the largest portable cluster
+constexpr int kMaxExactDepth = 1 << 17;
+constexpr int kMaxSplit = 8;  // the largest portable cluster
 
 bool runs(const GemmKernel& kernel, const Tile& tile) {
   const Tile& least = kernel.tile;
   const Shape &block = tile.threadblock, &warp = tile.warp;
   if (tile.family != least.family || warp != least.warp) return false;
-  if (tile.split_k < 1 || tile.split_k > kMostSplit) return false;
+  if (tile.split_k < 1 || tile.split_k > kMaxSplit) return false;
   if (tile.family == Family::kMma) return block == least.threadblock && tile.stages == least.stages;
   if (block.m != warp.m || block.n % warp.n || block.k % warp.k) return false;
   // Warps that divide K take whole chunks, so that each stage starts one.
   if (block.k != warp.k && warp.k != kChunkDepth) return false;
   const bool groups_of_four = tile.family == Family::kWgmma;
   const int warps = block.n / warp.n * (block.k / warp.k) * (groups_of_four ? 4 : 1);
-  return warps >= 1 && warps <= kernel.most_warps &&
+  return warps >= 1 && warps <= kernel.max_warps &&
          (groups_of_four ? tile.stages >= 2 : tile.stages == least.stages);
 }
 
@@ -49,7 +49,7 @@ ScaleMode kernel_mode(const Problem& problem) {
   const ScaleMode mode = weight.mode();
   if (problem.x.quantization == Quantization::kNone) return mode;
   if (mode == ScaleMode::kChannel &&
-      (problem.x.quantization == Quantization::kBlock || weight.k > kMostExactDepth))
+      (problem.x.quantization == Quantization::kBlock || weight.k > kMaxExactDepth))
     return ScaleMode::kGroup;
   if (mode == ScaleMode::kSmallGroup) return ScaleMode::kAffine;
   return mode == ScaleMode::kGroupZero && weight.bits == 8 ? ScaleMode::kAffine : mode;

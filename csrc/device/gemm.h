@@ -15,7 +15,7 @@ struct GemmKernel {
   Scalar input;  // float16, bfloat16, or int8 for the integer path
   int bits;
   ScaleMode mode;  // see kernel_mode
-  int most_warps;  // that multiply; along N and K together
+  int max_warps;   // that multiply; along N and K together
   size_t (*workspace_bytes)(const Tile&, const Problem&);
   int (*shared_bytes)(const Tile&, const Problem&);
   void (*launch)(const Tile&, const Problem&, void* workspace, arch::Stream);

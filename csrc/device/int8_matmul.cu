@@ -5,8 +5,8 @@
 namespace mixgemm {
 namespace {
 
-// Every ring fits the 99 KB of sm_86 and sm_89. Warps of 64 x 64 keep ldmatrix from limiting the
-// MMA rate; the smaller tiles are for problems that would leave SMs idle.
+// Every pipeline fits the 99 KB of sm_86 and sm_89. Warps of 64 x 64 keep ldmatrix from limiting
+// the MMA rate; the smaller tiles are for problems that would leave SMs idle.
 struct LargeTile {
   static constexpr Int8TileShape kShape{128, 128, 64, 64, 64, 4};
 };
@@ -35,9 +35,9 @@ bool try_multiply(const Int8Product& product, int32_t* sums, unsigned least_bloc
   if (blocks < least_blocks) return false;
   arch::launch<int8_matmul_kernel<Config>>({.grid = {blocks},
                                             .threads = Config::kShape.threads(),
-                                            .shared_bytes = Config::kShape.ring_bytes(),
+                                            .shared_bytes = Config::kShape.pipeline_bytes(),
                                             .stream = stream,
-                                            .dependent = true},
+                                            .pdl = true},
                                            params);
   return true;
 }
@@ -50,7 +50,7 @@ void multiply_and_normalize(const NormalizedMatmulParams& params, arch::Stream s
        .threads = Config::kShape.threads(),
        .shared_bytes = sizeof(StagedSums<Config>),
        .stream = stream,
-       .dependent = true},
+       .pdl = true},
       params);
 }
 
@@ -69,7 +69,7 @@ void normalize_strips(const NormalizedMatmulParams& params, arch::Stream stream)
                .shared_bytes = sizeof(StripMaxima),
                .stream = stream,
                .cluster = blocks,
-               .dependent = true},
+               .pdl = true},
               params);
 }
 

@@ -43,7 +43,7 @@ struct Launcher {
   }
 
   static int shared_bytes_of(const MmaParams& params) {
-    return greater(Config::kStages * params.layout.bytes, params.schedule.sums.bytes());
+    return max(Config::kStages * params.layout.bytes, params.schedule.reduction.bytes());
   }
 };
 

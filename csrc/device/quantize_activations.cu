@@ -14,7 +14,7 @@ void quantize_with(const QuantizeProblem& problem, arch::Stream stream) {
   const int steps = span / kStepDepth;
   auto [layout, launch] =
       plan_teams(problem.m, problem.padded_k / span, steps, Reader::kHeld, stream);
-  const unsigned turns = lesser(ceil_div(steps, kStepsPerTurn), 16);
+  const unsigned turns = min(ceil_div(steps, kStepsPerTurn), 16);
   while (launch.grid.y < turns && launch.grid.x <= kFullGrid / 2 / launch.grid.y)
     launch.grid.y *= 2;
   arch::launch<quantize_activations_kernel<Reader>>(launch, QuantizeParams{problem, layout, steps});
@@ -48,7 +48,7 @@ void quantize_activations(const QuantizeProblem& problem, arch::Stream stream) {
 
 void gather_codes(const GatherProblem& problem, arch::Stream stream) {
   const unsigned across = ceil_div(problem.width, kGatherThreads);
-  const unsigned down = lesser<int64_t>(problem.m, ceil_div(16u * kFullGrid, across));
+  const unsigned down = min<int64_t>(problem.m, ceil_div(16u * kFullGrid, across));
   arch::launch<gather_codes_kernel>(
       {.grid = {across, down}, .threads = kGatherThreads, .stream = stream}, problem);
 }

@@ -33,21 +33,21 @@ void narrow_rows(const Preparation& preparation, arch::Stream stream) {
                                     .threads = kElementThreads,
                                     .shared_bytes = kNarrowSharedBytes,
                                     .stream = stream,
-                                    .dependent = true},
+                                    .pdl = true},
                                    preparation);
 }
 
 void gather_staged_rows(const Preparation& preparation, arch::Stream stream) {
   constexpr int kEnoughBlocks = 128;
   const int batches = ceil_div(preparation.width / 2, kGatherRowThreads * kGatherRowBatch);
-  const int parts = lesser(batches, greater(kEnoughBlocks / preparation.m, 1));
+  const int parts = min(batches, max(kEnoughBlocks / preparation.m, 1));
   arch::launch<gather_rows_kernel>(
       {.grid = {static_cast<unsigned>(preparation.m), static_cast<unsigned>(parts)},
        .threads = kGatherRowThreads,
        .shared_bytes = 2 * preparation.k,
        .stream = stream,
-       .dependent = true,
-       .spares_l1 = preparation.m <= kEnoughBlocks},
+       .pdl = true,
+       .prefers_l1 = preparation.m <= kEnoughBlocks},
       preparation);
 }
 
@@ -74,19 +74,18 @@ void encode_weight(const WeightEncoding& encoding, arch::Stream stream) {
 }
 
 void prepare_activations(const Preparation& preparation, arch::Stream stream) {
-  constexpr int kFewestStagedValues = 1 << 15;  // under that, one trip to L2 is quicker
-  constexpr int kMostStagedColumns = 49152;     // 96 KB, which every supported GPU has
-  constexpr int kPairThreads = 128, kMostPairRows = 256;
+  constexpr int kMinStagedValues = 1 << 15;  // under that, one trip to L2 is quicker
+  constexpr int kMaxStagedColumns = 49152;   // 96 KB, which every supported GPU has
+  constexpr int kPairThreads = 128, kMaxPairRows = 256;
 
   if (size_of(preparation.x.type) > 2) return narrow_rows(preparation, stream);
-  if (preparation.columns && int64_t{preparation.m} * preparation.k >= kFewestStagedValues &&
-      preparation.k <= kMostStagedColumns && preparation.k % 8 == 0 &&
-      has_vectors(preparation.x, 8))
+  if (preparation.columns && int64_t{preparation.m} * preparation.k >= kMinStagedValues &&
+      preparation.k <= kMaxStagedColumns && preparation.k % 8 == 0 && has_vectors(preparation.x, 8))
     return gather_staged_rows(preparation, stream);
   const arch::Grid grid{static_cast<unsigned>(ceil_div(preparation.width / 2, kPairThreads)),
-                        static_cast<unsigned>(lesser(preparation.m, kMostPairRows))};
+                        static_cast<unsigned>(min(preparation.m, kMaxPairRows))};
   arch::launch<gather_pairs_kernel>(
-      {.grid = grid, .threads = kPairThreads, .stream = stream, .dependent = true}, preparation);
+      {.grid = grid, .threads = kPairThreads, .stream = stream, .pdl = true}, preparation);
 }
 
 void copy_strided(const StridedCopy& copy, arch::Stream stream) {

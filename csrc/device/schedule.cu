@@ -9,15 +9,15 @@ namespace mixgemm {
 
 namespace {
 
-SumsLayout lay_out_sums(const Tile& tile, int m, int writer_width, bool clustered) {
+ReductionLayout lay_out_reduction(const Tile& tile, int m, int writer_width, bool clustered) {
   const auto [block_m, block_n, block_k] = tile.threadblock;
   const int slices = block_k / tile.warp.k, owners = clustered ? tile.split_k : 1;
   const int warps = block_m / tile.warp.m * (block_n / tile.warp.n) * slices *
                     (tile.family == Family::kWgmma ? 4 : 1);
   const int columns = block_n / 2 / writer_width, rows_at_once = 32 * warps / columns;
   // Two pairs of padding keep the four tokens that a quad writes in different banks.
-  const int pitch = block_n / 2 + 2, rows = writer_width == 1 ? lesser(m, block_m) : block_m;
-  const int inbox_at = slices * rows * pitch, rank_pairs = ceil_div(rows, owners) * pitch;
+  const int pitch = block_n / 2 + 2, rows = writer_width == 1 ? min(m, block_m) : block_m;
+  const int peer_partials_at = slices * rows * pitch, rank_pairs = ceil_div(rows, owners) * pitch;
   return {.columns = columns,
           .rows_at_once = rows_at_once,
           .owners = owners,
@@ -26,8 +26,8 @@ SumsLayout lay_out_sums(const Tile& tile, int m, int writer_width, bool clustere
           .slice_pairs = rows * pitch,
           .final_parts = clustered ? owners : slices,
           .final_stride = clustered ? rank_pairs : rows * pitch,
-          .inbox_at = inbox_at,
-          .barrier_at = inbox_at + (clustered ? owners * rank_pairs : 0)};
+          .peer_partials_at = peer_partials_at,
+          .barrier_at = peer_partials_at + (clustered ? owners * rank_pairs : 0)};
 }
 
 }  // namespace
@@ -75,8 +75,8 @@ Schedule make_schedule(const Tile& tile, const Problem& problem, const ScheduleO
       .clustered = clustered,
       .aligned_output = aligned,
       .plain_output = aligned && !through_workspace && !epilogue.residual && !epilogue.gated &&
-                      epilogue.activation == Activation::kNone,
-      .sums = lay_out_sums(tile, problem.m, options.writer_width, clustered),
+                      epilogue.activation == ActivationFunction::kNone,
+      .reduction = lay_out_reduction(tile, problem.m, options.writer_width, clustered),
       .order = {token_tiles, channel_tiles},
   };
 }

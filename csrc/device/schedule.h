@@ -38,7 +38,7 @@ constexpr GemmKernel describe_kernel() {
           kScalarOf<typename Config::Input>,
           Config::kBits,
           Config::kMode,
-          Config::kMostWarps,
+          Config::kMaxWarps,
           Launcher::workspace_bytes,
           Launcher::shared_bytes,
           Launcher::launch};

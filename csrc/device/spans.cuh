@@ -22,18 +22,18 @@ inline TeamLaunch plan_teams(int64_t rows, int spans_per_row, int pieces, int he
                              arch::Stream stream) {
   const int64_t spans = rows * spans_per_row;
   // Full registers put the most bytes in flight, but a team under 16 makes accesses too short.
-  int bits = team_bits_for(greater(ceil_div(pieces, held), lesser(ceil_div(pieces, 2), 16)));
+  int bits = team_bits_for(max(ceil_div(pieces, held), min(ceil_div(pieces, 2), 16)));
   // With little work, latency is all: spread it, yet leave an SM room for the next kernel's blocks.
   const auto is_small = [&] { return spans << bits < kFullGrid * 512; };
-  while (is_small() && 1 << bits < lesser(pieces, 256)) ++bits;
+  while (is_small() && 1 << bits < min(pieces, 256)) ++bits;
 
-  const int threads = greater(1 << bits, is_small() ? 128 : 256);
+  const int threads = max(1 << bits, is_small() ? 128 : 256);
   return {{bits, spans_per_row},
           {.grid = {static_cast<unsigned>(ceil_div(spans, threads >> bits))},
            .threads = threads,
            .shared_bytes = Team::shared_bytes(threads),
            .stream = stream,
-           .dependent = true}};
+           .pdl = true}};
 }
 
 // Calls launch(table, widest) for each run of segments with one value of kind(width).
@@ -44,7 +44,7 @@ void for_each_table(std::span<const int> widths, Kind kind, Launch launch) {
     SegmentTable table{.first = next, .starts = {start}};
     int widest = 0;
     do {
-      widest = greater(widest, widths[next]);
+      widest = max(widest, widths[next]);
       table.starts[++table.count] = start += widths[next++];
     } while (next < segments && table.count < SegmentTable::kCapacity &&
              kind(widths[next]) == kind(widest));

@@ -31,34 +31,32 @@ struct StreamingLauncher {
     const int64_t chunk_row_bytes = int64_t{schedule.strips} * chunk_bytes(Config::kBits);
     const int64_t round_bytes = chunk_row_bytes * tile.split_k;  // a chunk for every block
     const bool paced = problem.x.type == Scalar::kInt8;
-    const int lookahead =
-        lesser((paced ? kPacedCycles * kPacedBytesPerCycle : kPrefetchBytes) / round_bytes,
-               kMostLookahead);
-    const uint16_t pace = lesser<int64_t>(round_bytes / kPacedBytesPerCycle, kPacedCycles);
+    const int lookahead = min(
+        (paced ? kPacedCycles * kPacedBytesPerCycle : kPrefetchBytes) / round_bytes, kMaxLookahead);
+    const uint16_t pace = min<int64_t>(round_bytes / kPacedBytesPerCycle, kPacedCycles);
     const bool brief = chunk_row_bytes * problem.weight.chunks() <= kBriefBytes;
-    for (int z = 0; z < token_tiles; z += kMostBlocks)
-      for (int y = 0; y < channel_tiles; y += kMostBlocks)
-        kernel(problem).launch(
-            {.grid = {static_cast<unsigned>(tile.split_k),
-                      static_cast<unsigned>(lesser(channel_tiles - y, kMostBlocks)),
-                      static_cast<unsigned>(lesser(token_tiles - z, kMostBlocks))},
-             .threads = 32 * schedule.warps_n.value() * schedule.slices,
-             .shared_bytes = shared_bytes_of(schedule),
-             .stream = stream,
-             .cluster = schedule.clustered ? tile.split_k : 1,
-             .dependent = true},
-            DecodeParams{z * schedule.block_tokens, y * schedule.block_strips, lookahead, pace,
-                         brief, schedule});
+    for (int z = 0; z < token_tiles; z += kMaxBlocks)
+      for (int y = 0; y < channel_tiles; y += kMaxBlocks)
+        kernel(problem).launch({.grid = {static_cast<unsigned>(tile.split_k),
+                                         static_cast<unsigned>(min(channel_tiles - y, kMaxBlocks)),
+                                         static_cast<unsigned>(min(token_tiles - z, kMaxBlocks))},
+                                .threads = 32 * schedule.warps_n.value() * schedule.slices,
+                                .shared_bytes = shared_bytes_of(schedule),
+                                .stream = stream,
+                                .cluster = schedule.clustered ? tile.split_k : 1,
+                                .pdl = true},
+                               DecodeParams{z * schedule.block_tokens, y * schedule.block_strips,
+                                            lookahead, pace, brief, schedule});
     launch_sum_splits(schedule, stream);
   }
 
  private:
-  static constexpr int kMostBlocks = 65535;  // along a grid's y and z
+  static constexpr int kMaxBlocks = 65535;  // along a grid's y and z
   // About what DRAM delivers in the time that one kernel takes to hand over to the next. With more,
   // the activations queue behind it, unless it is paced.
   static constexpr int64_t kPrefetchBytes = 3 << 20;
   static constexpr int64_t kPacedBytesPerCycle = 2560;  // somewhat more than DRAM delivers
-  static constexpr int64_t kMostLookahead = 256;        // keeps one request under a megabyte
+  static constexpr int64_t kMaxLookahead = 256;         // keeps one request under a megabyte
   static constexpr int64_t kBriefBytes = 4 << 20;
 
   static const arch::Kernel& kernel(const Problem& problem) {
@@ -81,7 +79,7 @@ struct StreamingLauncher {
 
   static int shared_bytes_of(const Schedule& schedule) {
     const Problem& problem = schedule.problem;
-    return schedule.sums.bytes() +
+    return schedule.reduction.bytes() +
            (quantizes(problem) ? SharedTokens::bytes(problem.m, problem.weight.k) : 0);
   }
 };

@@ -31,9 +31,9 @@ struct Launcher {
                         .shared_bytes = shared_bytes_of(params),
                         .stream = stream,
                         .cluster = tile.split_k,
-                        .dependent = true};
+                        .pdl = true};
     const int resident = params.persistent ? resident_blocks(launch) : params.units;
-    launch.grid.x = lesser(params.units, resident);
+    launch.grid.x = min(params.units, resident);
     kernel.launch(launch, params);
   }
 
@@ -45,7 +45,7 @@ struct Launcher {
     const int by_registers =
         512 / WgmmaRoles<Config>::kRegistersAtLaunch / ceil_div(launch.threads, 128);
     const int by_memory = (228 << 10) / (launch.shared_bytes + 1024);
-    return sms * greater(lesser(by_registers, by_memory), 1);
+    return sms * max(min(by_registers, by_memory), 1);
   }
 
   static bool persists(const Tile& tile, const Schedule& schedule) {
@@ -56,7 +56,7 @@ struct Launcher {
     const int width = epilogue.gated ? schedule.pairs : problem.weight.n;
     const bool aligned = is_output_aligned(problem, 8) && epilogue.out_stride >= width;
     const bool silu_gate = !Config::kInteger && epilogue.gated &&
-                           epilogue.activation == Activation::kSilu && !epilogue.residual;
+                           epilogue.activation == ActivationFunction::kSilu && !epilogue.residual;
     return WgmmaRoles<Config>::kMayPersist && tile.split_k == 1 && schedule.slices == 1 &&
            (schedule.plain_output || silu_gate) && scales_fit && aligned;
   }
@@ -64,9 +64,9 @@ struct Launcher {
   // What DRAM delivers for one stage of every running block. Tiles of tokens share their weights.
   static int64_t fresh_stage_bytes(const Tile& tile, const Problem& problem) {
     const auto [m, n, k] = tile.threadblock;
-    const int sharers = lesser<int>(ceil_div(int64_t{problem.m}, m), TileOrder::kBand);
-    const int64_t channels = lesser<int64_t>(int64_t{problem.weight.n} * tile.split_k,
-                                             arch::multiprocessors() * n / sharers);
+    const int sharers = min<int>(ceil_div(int64_t{problem.m}, m), TileOrder::kBand);
+    const int64_t channels = min<int64_t>(int64_t{problem.weight.n} * tile.split_k,
+                                          arch::multiprocessors() * n / sharers);
     return channels * k * Config::kBits / 8;
   }
 
@@ -80,20 +80,20 @@ struct Launcher {
                        .workspace = nullptr});
     const StageLayout layout(problem, tile.threadblock);
     const bool persistent = persists(tile, schedule);
-    const int ring_bytes = tile.stages * layout.bytes;
+    const int pipeline_bytes = tile.stages * layout.bytes;
     const int barriers_at =
-        persistent ? ring_bytes + schedule.warps_n.value() * TensorStore<Config>::kBytes
-                   : greater(ring_bytes, schedule.sums.bytes());
+        persistent ? pipeline_bytes + schedule.warps_n.value() * TmaEpilogue<Config>::kBytes
+                   : max(pipeline_bytes, schedule.reduction.bytes());
     return {.schedule = schedule,
             .layout = layout,
-            .ring = {tile.stages, layout.bytes, barriers_at},
+            .pipeline = {tile.stages, layout.bytes, barriers_at},
             .units = schedule.order.size() * tile.split_k,
             .pace = static_cast<int>(fresh_stage_bytes(tile, problem) / kPacedBytesPerCycle),
             .persistent = persistent};
   }
 
   static int shared_bytes_of(const WgmmaParams& params) {
-    return params.ring.barriers_at + 2 * sizeof(uint64_t) * params.ring.stages;
+    return params.pipeline.barriers_at + 2 * sizeof(uint64_t) * params.pipeline.stages;
   }
 };
 

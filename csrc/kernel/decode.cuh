@@ -5,8 +5,8 @@
 // small layers fill the GPU.
 #pragma once
 
-#include "arch/dependent_launch.cuh"
-#include "threadblock/block_sums.cuh"
+#include "arch/pdl.cuh"
+#include "threadblock/block_reduction.cuh"
 #include "threadblock/prefetch.cuh"
 #include "threadblock/quantize_tokens.cuh"
 #include "warp/weight_stream.cuh"
@@ -34,7 +34,7 @@ __global__ void __maxnreg__(Config::kRegisters)
   constexpr bool kPaced = Config::kInteger && !Quantizes;
   const Schedule& schedule = params.schedule;
   const Problem& problem = schedule.problem;
-  if (!params.brief) arch::allow_dependents();
+  if (!params.brief) arch::pdl_trigger();
   const arch::Pacer<kPaced> pacer;
 
   const BlockPosition block{
@@ -49,29 +49,28 @@ __global__ void __maxnreg__(Config::kRegisters)
   // The weights do not depend on the kernel ahead, so they are requested before waiting for it.
   const WeightStream<Config> stream(schedule, block.first_strip + strip);
   WeightChunk<Config> weights;
-  pacer.wait_until(lesser(slice, params.lookahead) * params.pace);
+  pacer.wait_until(min(slice, params.lookahead) * params.pace);
   if (first < end) stream.load(weights, first);
   if (!kPaced && warp == 0)
-    prefetch_weights<Config>(
-        schedule, block.first_strip,
-        {chunks.first + slices, lesser(chunks.count - slices, params.lookahead)});
+    prefetch_weights<Config>(schedule, block.first_strip,
+                             {chunks.first + slices, min(chunks.count - slices, params.lookahead)});
   Product product(problem.weight, block.first_strip + strip);
   product.bind(problem.x, problem.m, block.first_token);
-  BlockSums<kDecodeWriterWidth> sums(schedule, block);
-  sums.open_inbox();
+  BlockReduction<kDecodeWriterWidth> sums(schedule, block);
+  sums.expect_peer_partials();
   if (kPaced && strip == 0) {
 #pragma unroll 1
-    for (int i = slice + slices; i < lesser(chunks.count, params.lookahead); i += slices) {
+    for (int i = slice + slices; i < min(chunks.count, params.lookahead); i += slices) {
       pacer.wait_until(i * params.pace);
       prefetch_weights<Config>(schedule, block.first_strip, {chunks.first + i, 1});
     }
   }
 
-  arch::wait_for_prerequisites();
-  if (params.brief) arch::allow_dependents();
+  arch::pdl_wait();
+  if (params.brief) arch::pdl_trigger();
   const float* row_scales = problem.epilogue.row_scales;
   if constexpr (Quantizes) {
-    const SharedTokens tokens(arch::shared_memory() + schedule.sums.bytes(), problem);
+    const SharedTokens tokens(arch::shared_memory() + schedule.reduction.bytes(), problem);
     product.bind(tokens.quantize(chunks), problem.m, block.first_token);
     row_scales = tokens.row_scales();
   }

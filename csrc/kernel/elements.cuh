@@ -39,7 +39,7 @@ __device__ inline void store_element(const Matrix& matrix, int64_t row, int64_t 
   store_element(matrix.data, matrix.index(row, column), matrix.type, value);
 }
 
-__device__ inline float greatest_in_warp(float value) {
+__device__ inline float warp_max_float(float value) {
   for (int mask = kElementLanes / 2; mask > 0; mask /= 2)
     value = fmaxf(value, arch::shuffle_xor(value, mask));
   return value;

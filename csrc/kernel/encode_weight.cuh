@@ -12,15 +12,15 @@ static __global__ void find_ranges_kernel(const __grid_constant__ WeightEncoding
   const int64_t row = warp / e.groups(), group = warp % e.groups();
   if (row >= e.n) return;
   const int lane = threadIdx.x % kElementLanes;
-  const int64_t end = lesser<int64_t>(e.k, (group + 1) * e.group_size);
+  const int64_t end = min<int64_t>(e.k, (group + 1) * e.group_size);
   float below = 0, above = 0;
   for (int64_t column = group * e.group_size + lane; column < end; column += kElementLanes) {
     const float value = load_element(e.values, row, column);
     below = fmaxf(below, -value);
     above = fmaxf(above, is_finite(value) ? value : INFINITY);
   }
-  below = greatest_in_warp(below);
-  above = greatest_in_warp(above);
+  below = warp_max_float(below);
+  above = warp_max_float(above);
   if (lane == 0) {
     e.lows.at<float>(row, group) = -below;
     e.highs.at<float>(row, group) = above;
@@ -35,7 +35,7 @@ static __global__ void encode_kernel(const __grid_constant__ WeightEncoding e) {
   const int first = global_thread() % steps * kStepDepth, group = first / e.group_size;
   const float scale = load_element(e.scales, row, group);
   const float zero = e.zeros.present() ? load_element(e.zeros, row, group) : 1 << (e.bits - 1);
-  for (int column = first; column < lesser(first + kStepDepth, e.k); ++column) {
+  for (int column = first; column < min(first + kStepDepth, e.k); ++column) {
     const float value = load_element(e.values, row, column);
     const float code = zero + (scale == 0 ? 0 : rintf(arch::divide(value, scale)));
     store_element(e.codes, row, column, fminf(fmaxf(code, 0), (1 << e.bits) - 1));

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "arch/cluster.cuh"
-#include "arch/dependent_launch.cuh"
+#include "arch/pdl.cuh"
 #include "threadblock/int8_tile.cuh"
 #include "threadblock/normalize_span.cuh"
 #include "threadblock/team.cuh"
@@ -20,7 +20,7 @@ template <class Config>
 __global__ void __launch_bounds__(Config::kShape.threads(), 2)
     int8_matmul_kernel(const __grid_constant__ Int8MatmulParams params) {
   constexpr Int8TileShape kShape = Config::kShape;
-  arch::allow_dependents();
+  arch::pdl_trigger();
   const Int8Product& product = params.product;
   // Neighbouring blocks run along the shorter side, so the larger operand leaves memory once.
   const bool rows_first = params.row_tiles < params.column_tiles;
@@ -31,7 +31,7 @@ __global__ void __launch_bounds__(Config::kShape.threads(), 2)
   const TileRows a(product.a, first_row, product.m, kShape.m);
   const TileRows b(product.b, first_column, product.n, kShape.n);
 
-  arch::wait_for_prerequisites();
+  arch::pdl_wait();
   const Int8Tile<Config> tile(a, b, product.k);
 
   int32_t* corner = params.sums + first_row * product.n + first_column;
@@ -57,15 +57,16 @@ struct NormalizedMatmulParams {
   Divisor segments = table.count;
 };
 
-// The fused kernel's shared memory. A tile's sums take the ring's place, to be read back by rows.
+// The fused kernel's shared memory. A tile's sums take the pipeline's place, to be read back by
+// rows.
 template <class Config>
 struct StagedSums {
   static constexpr Int8TileShape kShape = Config::kShape;
   static constexpr int kPitch = kShape.n + 8;  // the four rows of a half-warp's store share no bank
-  static_assert(kShape.m * kPitch * sizeof(int32_t) <= kShape.ring_bytes());
+  static_assert(kShape.m * kPitch * sizeof(int32_t) <= kShape.pipeline_bytes());
 
   union {
-    uint8_t ring[kShape.ring_bytes()];
+    uint8_t pipeline[kShape.pipeline_bytes()];
     int32_t sums[kShape.m][kPitch];
   };
   uint32_t largest[kShape.m];  // so far; each is private to the first thread of the row's team
@@ -83,7 +84,7 @@ __global__ void __launch_bounds__(Config::kShape.threads(), 2)
   static_assert(kTeamSize <= 32 && kShape.m % kTeams == 0, "teams take whole turns, in a warp");
   using Span = NormalizeSpan<Columns, MayAdd, kValues / Columns>;
 
-  arch::allow_dependents();
+  arch::pdl_trigger();
   const Int8Product& product = params.product;
   auto& staged = *reinterpret_cast<StagedSums<Config>*>(arch::shared_memory());
   const Team team(team_bits_for(kTeamSize));
@@ -92,9 +93,9 @@ __global__ void __launch_bounds__(Config::kShape.threads(), 2)
   const int tiles = ceil_div(params.table.width(segment), kShape.n);
   const TileRows a(product.a, first_row, product.m, kShape.m);
 
-  arch::wait_for_prerequisites();
+  arch::pdl_wait();
   for (int step = 1 - tiles; step < tiles; ++step) {
-    const int first_column = params.table.starts[segment] + greater(step, -step) * kShape.n;
+    const int first_column = params.table.starts[segment] + max(step, -step) * kShape.n;
     const TileRows b(product.b, first_column, params.table.starts[segment + 1], kShape.n);
     const Int8Tile<Config> tile(a, b, product.k);
     arch::sync_block();
@@ -110,7 +111,7 @@ __global__ void __launch_bounds__(Config::kShape.threads(), 2)
                       exists ? b.count : 0);
       HeldPieces<Span> held(span, team);
       const uint32_t earlier = leads && step > 1 - tiles ? staged.largest[row] : 0;
-      const uint32_t largest = team.maximum(greater(held.measure(), earlier));
+      const uint32_t largest = team.maximum(max(held.measure(), earlier));
       if (leads) staged.largest[row] = largest;
       if (step >= 0) held.store(span.encoder(largest));
       if (step == 0 && leads && exists) span.store_scale(params.table.first + segment, largest);
@@ -121,7 +122,7 @@ __global__ void __launch_bounds__(Config::kShape.threads(), 2)
 
 inline constexpr int kStripWarps = 16;
 inline constexpr int kStripsWidth = kStripWarps * Int8Strip::kColumns;
-inline constexpr int kMostPrefetchBytes = 1 << 16;
+inline constexpr int kMaxPrefetchBytes = 1 << 16;
 
 // Each token's largest magnitude in each warp, and in a cluster the barrier that counts them in.
 struct StripMaxima {
@@ -131,7 +132,7 @@ struct StripMaxima {
   template <int Blocks>
   __device__ void open() {
     if constexpr (Blocks > 1 && arch::kHasClusters) {
-      if (threadIdx.x == 0) arch::init_barrier(&barrier, 1), arch::publish_barriers();
+      if (threadIdx.x == 0) arch::init_barrier(&barrier, 1), arch::fence_barrier_init();
       arch::sync_warp();  // ptxas has the whole warp initialize it, which racecheck would report
       if (threadIdx.x == 0) arch::arrive_expecting(&barrier, sizeof(of));
       arch::cluster_arrive();
@@ -162,7 +163,7 @@ __global__ void __launch_bounds__(32 * kStripWarps / Blocks, 1)
   constexpr int kPieces = 4 / Columns;  // that a thread has of a strip
   using Span = NormalizeSpan<Columns, MayAdd, Strips * kPieces>;
 
-  arch::allow_dependents();
+  arch::pdl_trigger();
   const Int8Product& product = params.product;
   const Team quad(2);
   const int first_warp = blockIdx.x % Blocks * (kStripWarps / Blocks);
@@ -174,9 +175,9 @@ __global__ void __launch_bounds__(32 * kStripWarps / Blocks, 1)
   maxima.open<Blocks>();
   // A prefetch stays right even if the kernel ahead is still writing b.
   const int own = start + first_warp * Int8Strip::kColumns;
-  const int own_bytes = lesser(end - own, Blocks > 1 ? kStripsWidth / Blocks : end) * product.k;
+  const int own_bytes = min(end - own, Blocks > 1 ? kStripsWidth / Blocks : end) * product.k;
   if (first_token == 0 && threadIdx.x == 32 && own_bytes > 0 && product.b.row_stride == product.k)
-    arch::prefetch_to_l2(&product.b.at<int8_t>(own, 0), lesser(own_bytes, kMostPrefetchBytes));
+    arch::prefetch_to_l2(&product.b.at<int8_t>(own, 0), min(own_bytes, kMaxPrefetchBytes));
   const auto column = [&](int strip) { return strip * kStripsWidth + warp * Int8Strip::kColumns; };
   const auto index = [&](int i) {
     return (column(i / kPieces) + 4 * quad.rank()) / Columns + i % kPieces;
@@ -184,7 +185,7 @@ __global__ void __launch_bounds__(32 * kStripWarps / Blocks, 1)
   const Span span(params.normalization, nullptr, 0, row, start, row < product.m ? end - start : 0);
   Int8Strip strip(product, first_token, start + column(0), end);
 
-  arch::wait_for_prerequisites();
+  arch::pdl_wait();
   typename Span::Piece pieces[Span::kHeld];
   uint32_t largest = 0;
 #pragma unroll
@@ -200,13 +201,13 @@ __global__ void __launch_bounds__(32 * kStripWarps / Blocks, 1)
 #pragma unroll
     for (int i = first; i < first + kPieces; ++i) {
       const uint32_t own = span.measure(pieces[i], index(i));
-      if (index(i) < span.pieces) largest = greater(largest, own);
+      if (index(i) < span.pieces) largest = max(largest, own);
     }
   }
 
   maxima.share<Blocks>(token, warp, quad.maximum(largest));
   const Word4 four = reinterpret_cast<const Word4*>(maxima.of[token])[quad.rank()];
-  largest = quad.maximum(greater(greater(four[0], four[1]), greater(four[2], four[3])));
+  largest = quad.maximum(max(max(four[0], four[1]), max(four[2], four[3])));
 
   const float factor = span.encoder(largest);
 #pragma unroll

@@ -2,8 +2,8 @@
 // later.
 #pragma once
 
-#include "threadblock/async_loader.cuh"
-#include "threadblock/block_sums.cuh"
+#include "threadblock/block_reduction.cuh"
+#include "threadblock/cp_async_loader.cuh"
 #include "warp/staged_mma.cuh"
 
 namespace mixgemm {
@@ -35,17 +35,17 @@ __device__ inline void mma_main_loop(const MmaParams& params, const BlockPositio
   constexpr int kStages = Config::kStages, kDepth = Config::kBlockDepth;
   const auto& [schedule, layout] = params;
   const Range columns = schedule.columns(block);
-  AsyncLoader<Config, MmaWarps<Config>::kThreads> loader(schedule, layout, block, columns);
+  CpAsyncLoader<Config, MmaWarps<Config>::kThreads> loader(schedule, layout, block, columns);
   WarpStage<Config> stage(schedule, layout, warp);
   Product product(schedule.problem.weight, block.first_strip + warp.strip);
-  uint8_t* const memory = arch::kept_shared_memory();
+  uint8_t* const memory = arch::shared_memory_in_register();
 
   int newest = 0, oldest = 0;  // in bytes
 #pragma unroll 1
   for (int i = 1; i < kStages; ++i, newest += layout.bytes) loader.load(memory + newest);
 
   // Each turn multiplies the oldest stage, and refills the one that the turn before multiplied.
-  const int end = kept_for_warp(columns.first + columns.count);
+  const int end = in_uniform_register(columns.first + columns.count);
 #pragma unroll 1
   for (int column = columns.first; column < end; column += kDepth) {
     arch::wait_for_copies<kStages - 2>();
@@ -76,11 +76,11 @@ __global__ void __maxnreg__(Config::kRegisters) mma_gemm(const __grid_constant__
     mma_main_loop<Config, StagedFloatProduct<Config, Dequantizer<Config>>>(params, block, warp,
                                                                            sums);
 
-  BlockSums<kMmaWriterWidth> block_sums(schedule, block);
-  block_sums.request_terms(schedule.problem.epilogue.row_scales);
+  BlockReduction<kMmaWriterWidth> reduction(schedule, block);
+  reduction.request_terms(schedule.problem.epilogue.row_scales);
   arch::sync_block();  // the sums take the stages' place
-  block_sums.post(sums, warp);
-  block_sums.finish([] { arch::sync_block(); });
+  reduction.post(sums, warp);
+  reduction.finish([] { arch::sync_block(); });
 }
 
 }  // namespace mixgemm

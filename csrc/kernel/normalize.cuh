@@ -1,7 +1,7 @@
 // Adaptive normalization of int32 rows in memory: a team for each segment of each row.
 #pragma once
 
-#include "arch/dependent_launch.cuh"
+#include "arch/pdl.cuh"
 #include "threadblock/normalize_span.cuh"
 #include "threadblock/team.cuh"
 
@@ -16,9 +16,9 @@ struct NormalizeParams {
 };
 
 template <class Span>
-__global__ void __launch_bounds__(kMostTeamThreads)
+__global__ void __launch_bounds__(kMaxTeamThreads)
     normalize_kernel(const __grid_constant__ NormalizeParams params) {
-  arch::allow_dependents();
+  arch::pdl_trigger();
   const Team team(params.layout.team_bits);
   const SpanPlace place(team, params.layout.spans_per_row);
   const bool has_work = place.row < params.m;
@@ -28,7 +28,7 @@ __global__ void __launch_bounds__(kMostTeamThreads)
                   params.sums.column_stride, row, first_column,
                   has_work ? params.table.width(place.index) : 0);
 
-  arch::wait_for_prerequisites();
+  arch::pdl_wait();
   const uint32_t largest = encode_span(span, team);
   if (has_work && team.rank() == 0) span.store_scale(params.table.first + place.index, largest);
 }

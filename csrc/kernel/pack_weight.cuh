@@ -156,7 +156,7 @@ static __global__ void pack_scales_kernel(const __grid_constant__ WeightConversi
     slot.store(group, format.offsets_at(), format.offsets, offset);
     largest = fmaxf(largest, fabsf(scale) * (levels + fabsf(zero)) + fabsf(offset));
   }
-  largest = greatest_in_warp(largest);
+  largest = warp_max_float(largest);
   if (lane == 0) slot.channel_scale() = channel_factor(largest);
 }
 

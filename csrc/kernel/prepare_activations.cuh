@@ -1,8 +1,8 @@
 // Makes dense, aligned 16-bit rows of activations, in the weight's column order.
 #pragma once
 
-#include "arch/dependent_launch.cuh"
 #include "arch/memory.cuh"
+#include "arch/pdl.cuh"
 #include "core/preparation.h"
 #include "kernel/elements.cuh"
 
@@ -23,10 +23,10 @@ __device__ inline uint32_t gather_pair(const uint16_t* row, int64_t stride,
 
 // A thread a pair, so that once the kernel ahead has ended, one trip to L2 is all that remains.
 static __global__ void gather_pairs_kernel(const __grid_constant__ Preparation p) {
-  arch::allow_dependents();
+  arch::pdl_trigger();
   const int pairs = p.width / 2, pair = global_thread();
-  const Vector<int32_t, 2> columns = source_columns(p, lesser(pair, pairs - 1));
-  arch::wait_for_prerequisites();
+  const Vector<int32_t, 2> columns = source_columns(p, min(pair, pairs - 1));
+  arch::pdl_wait();
   if (pair >= pairs) return;
   for (int64_t row = blockIdx.y; row < p.m; row += gridDim.y)
     p.pairs[row * pairs + pair] =
@@ -40,7 +40,7 @@ inline constexpr int kGatherRowBatch = 4;  // pairs that a thread has in flight
 // bytes for every 2. The gridDim.y blocks of a row each gather a part of it.
 static __global__ void __launch_bounds__(kGatherRowThreads)
     gather_rows_kernel(const __grid_constant__ Preparation p) {
-  arch::allow_dependents();
+  arch::pdl_trigger();
   const int64_t row = blockIdx.x;
   const int pairs = p.width / 2, step = gridDim.y * kGatherRowThreads;
   int first = blockIdx.y * kGatherRowThreads + threadIdx.x;
@@ -48,11 +48,11 @@ static __global__ void __launch_bounds__(kGatherRowThreads)
   const auto load_columns = [&] {
 #pragma unroll
     for (int i = 0; i < kGatherRowBatch; ++i)
-      columns[i] = source_columns(p, lesser(first + i * step, pairs - 1));
+      columns[i] = source_columns(p, min(first + i * step, pairs - 1));
   };
   load_columns();
 
-  arch::wait_for_prerequisites();
+  arch::pdl_wait();
   uint16_t* staged = reinterpret_cast<uint16_t*>(arch::shared_memory());
   for (int column = 8 * threadIdx.x; column < p.k; column += 8 * kGatherRowThreads)
     arch::copy_async(staged + column, &p.x.at<const uint16_t>(row, 0) + column);
@@ -72,21 +72,21 @@ inline constexpr int kNarrowSharedBytes = kElementThreads / kElementLanes * size
 // A block a row. A power of two brings the row's largest magnitude into [2^14, 2^15), the top of
 // float16's range, and the epilogue multiplies it back.
 static __global__ void narrow_rows_kernel(const __grid_constant__ Preparation p) {
-  arch::allow_dependents();
-  arch::wait_for_prerequisites();
+  arch::pdl_trigger();
+  arch::pdl_wait();
   const int64_t row = blockIdx.x;
   float largest = 0;
 #pragma unroll 4
   for (int column = threadIdx.x; column < p.k; column += kElementThreads)
     largest = fmaxf(largest, fabsf(load_element(p.x, row, column)));
   float* of_warps = reinterpret_cast<float*>(arch::shared_memory());
-  largest = greatest_in_warp(largest);
+  largest = warp_max_float(largest);
   if (threadIdx.x % kElementLanes == 0) of_warps[threadIdx.x / kElementLanes] = largest;
   arch::sync_block();
   for (int warp = 0; warp < kElementThreads / kElementLanes; ++warp)
     largest = fmaxf(largest, of_warps[warp]);
 
-  const int exponent = greater(static_cast<int>(arch::as_bits(largest) >> 23) - 14, 1);  // biased
+  const int exponent = max(static_cast<int>(arch::as_bits(largest) >> 23) - 14, 1);  // biased
   const float inverse = arch::as_float((254 - exponent) << 23);
   if (threadIdx.x == 0) p.row_scales[row] = arch::as_float(exponent << 23);
   const auto scaled = [&](int column) {

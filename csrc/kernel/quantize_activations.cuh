@@ -3,8 +3,8 @@
 
 #include <type_traits>
 
-#include "arch/dependent_launch.cuh"
 #include "arch/half.cuh"
+#include "arch/pdl.cuh"
 #include "core/integer.h"
 #include "threadblock/team.cuh"
 #include "warp/quantize.cuh"
@@ -32,7 +32,7 @@ struct ActivationStep {
     uint32_t largest = 0;
     if constexpr (std::is_same_v<T, float>) {
 #pragma unroll
-      for (int i = 0; i < kStepDepth; ++i) largest = greater(largest, word(i) & 0x7fffffff);
+      for (int i = 0; i < kStepDepth; ++i) largest = max(largest, word(i) & 0x7fffffff);
       return largest;
     } else {
       largest = word(0);
@@ -40,7 +40,7 @@ struct ActivationStep {
       for (int i = 1; i < kStepDepth / 2; ++i)
         largest = arch::max_magnitude_pairs<T>(largest, word(i));
       const Float2 pair = arch::unpack_pair<T>(largest);
-      return greater(magnitude_bits(pair[0]), magnitude_bits(pair[1]));
+      return max(magnitude_bits(pair[0]), magnitude_bits(pair[1]));
     }
   }
 
@@ -69,7 +69,7 @@ class VectorReader {
 
   __device__ VectorReader(const QuantizeProblem& problem, int64_t row, int first, int columns)
       : vectors_(reinterpret_cast<const Word4*>(&problem.x.at<T>(row, 0) + first)),
-        count_(lesser(columns, problem.k - first) / Step::kVectorValues) {}
+        count_(min(columns, problem.k - first) / Step::kVectorValues) {}
 
   __device__ Step read(int index) const {
     const Word4* from = vectors_ + index * Step::kVectors;
@@ -155,9 +155,9 @@ struct QuantizeParams {
 };
 
 template <class Reader>
-__global__ void __launch_bounds__(kMostTeamThreads)
+__global__ void __launch_bounds__(kMaxTeamThreads)
     quantize_activations_kernel(const __grid_constant__ QuantizeParams params) {
-  arch::allow_dependents();
+  arch::pdl_trigger();
   const QuantizeProblem& problem = params.problem;
   const Team team(params.layout.team_bits);
   const SpanPlace place(team, params.layout.spans_per_row);
@@ -168,7 +168,7 @@ __global__ void __launch_bounds__(kMostTeamThreads)
       Reader(problem, row, first, steps * kStepDepth),
       reinterpret_cast<Word4*>(problem.codes + row * problem.padded_k + first), steps};
 
-  arch::wait_for_prerequisites();
+  arch::pdl_wait();
   const uint32_t largest = encode_span(span, team);
 
   if (!has_work || team.rank() != 0 || blockIdx.y != 0) return;

@@ -1,7 +1,7 @@
 // The second kernel of a split-K without clusters: adds the blocks' totals in order of rank.
 #pragma once
 
-#include "threadblock/block_sums.cuh"
+#include "threadblock/block_reduction.cuh"
 
 namespace mixgemm {
 

@@ -1,17 +1,17 @@
-// The wgmma family, for Hopper: two threads feed a ring with bulk tensor copies, and warpgroups
+// The wgmma family, for Hopper: two threads feed a pipeline with bulk tensor copies, and warpgroups
 // multiply from it.
 //
-// With a simple epilogue and no split of K, blocks are persistent: the ring fills with the next
-// tile while this one is stored. Otherwise a block has one tile, and its sums take the ring's
+// With a simple epilogue and no split of K, blocks are persistent: the pipeline fills with the next
+// tile while this one is stored. Otherwise a block has one tile, and its sums take the pipeline's
 // place.
 #pragma once
 
-#include "arch/dependent_launch.cuh"
-#include "threadblock/block_sums.cuh"
+#include "arch/pdl.cuh"
+#include "threadblock/block_reduction.cuh"
+#include "threadblock/pipeline_reader.cuh"
 #include "threadblock/prefetch.cuh"
-#include "threadblock/ring_reader.cuh"
-#include "threadblock/tensor_loader.cuh"
-#include "threadblock/tensor_store.cuh"
+#include "threadblock/tma_epilogue.cuh"
+#include "threadblock/tma_loader.cuh"
 
 namespace mixgemm {
 
@@ -22,7 +22,7 @@ struct WgmmaParams {
   arch::TensorMap out;  // [lower, upper][token][pair], if persistent
   Schedule schedule;
   StageLayout layout;
-  RingLayout ring;
+  PipelineLayout pipeline;
   int units;  // of work: tiles, times the split
   int pace;   // cycles between the first stages' requests; see kPacedCycles
   bool persistent;
@@ -32,50 +32,51 @@ template <class Config>
 struct WgmmaRoles {
   // A quarter of the register file serves every fourth warp. Where the consumers need more than an
   // equal share, the producer comes as a whole warpgroup, which hands its registers over.
-  static constexpr int kEqualShare = 512 / (Config::kMostWarps / 4 + 1) / 8 * 8;
+  static constexpr int kEqualShare = 512 / (Config::kMaxWarps / 4 + 1) / 8 * 8;
   static constexpr bool kTradesRegisters = Config::kRegisters > kEqualShare;
-  static constexpr int kRegistersAtLaunch = lesser(Config::kRegisters, kEqualShare);
+  static constexpr int kRegistersAtLaunch = min(Config::kRegisters, kEqualShare);
   static constexpr int kProducerRegisters =
-      kEqualShare - (Config::kRegisters - kEqualShare) * (Config::kMostWarps / 4);
+      kEqualShare - (Config::kRegisters - kEqualShare) * (Config::kMaxWarps / 4);
   static constexpr int kProducerThreads = kTradesRegisters ? 128 : 64;
   // Narrower tiles leave room for a second block, which hides an epilogue as well.
   static constexpr bool kMayPersist = Config::kWarpTokens >= 64;
 };
 
-// Calls load(ring, block, column, end of K) for each stage of each of the block's tiles.
+// Calls load(pipeline, block, column, end of K) for each stage of each of the block's tiles.
 template <class Load>
-__device__ inline void fill_ring(const WgmmaParams& params, int depth, Load load) {
-  Ring ring(params.ring, arch::shared_memory());
+__device__ inline void fill_pipeline(const WgmmaParams& params, int depth, Load load) {
+  Pipeline pipeline(params.pipeline, arch::shared_memory());
 #pragma unroll 1
   for (int unit = blockIdx.x; unit < params.units; unit += gridDim.x) {
     const BlockPosition block = params.schedule.block(unit);
     const auto [first, count] = params.schedule.columns(block);
 #pragma unroll 1
-    for (int column = first; column < first + count; column += depth, ring.advance()) {
-      ring.wait_until_free();
-      load(ring, block, column, first + count);
+    for (int column = first; column < first + count; column += depth, pipeline.advance()) {
+      pipeline.wait_until_free();
+      load(pipeline, block, column, first + count);
     }
   }
 }
 
-// The weights do not depend on the kernel ahead, so their thread fills the ring without waiting.
+// The weights do not depend on the kernel ahead, so their thread fills the pipeline without
+// waiting.
 template <class Config>
 __device__ inline void produce(const WgmmaParams& params, int producer) {
-  const TensorLoader<Config> loader(params.schedule, params.layout, params.maps);
+  const TmaLoader<Config> loader(params.schedule, params.layout, params.maps);
   if (producer == 0 && arch::elect_one()) {
     const arch::Pacer<Config::kInteger> pacer;
     int due = 0;
-    fill_ring(params, loader.depth(),
-              [&](const Ring& ring, const BlockPosition& block, int column, int) {
-                if (due < kPacedCycles) pacer.wait_until(due), due += params.pace;
-                loader.load_weights(ring, block, column);
-              });
+    fill_pipeline(params, loader.depth(),
+                  [&](const Pipeline& pipeline, const BlockPosition& block, int column, int) {
+                    if (due < kPacedCycles) pacer.wait_until(due), due += params.pace;
+                    loader.load_weights(pipeline, block, column);
+                  });
   } else if (producer == 1 && arch::elect_one()) {
-    arch::wait_for_prerequisites();
-    fill_ring(params, loader.depth(),
-              [&](const Ring& ring, const BlockPosition& block, int column, int end) {
-                loader.load_activations(ring, block, column, end);
-              });
+    arch::pdl_wait();
+    fill_pipeline(params, loader.depth(),
+                  [&](const Pipeline& pipeline, const BlockPosition& block, int column, int end) {
+                    loader.load_activations(pipeline, block, column, end);
+                  });
   }
 }
 
@@ -87,31 +88,31 @@ __device__ inline void consume(const WgmmaParams& params, int warp_number, int t
       .token = 0,
       .strip = (schedule.warps_n.remainder(group) * 4 + warp_number % 4) * kGroupWarpStrips<Config>,
       .slice = schedule.warps_n.quotient(group)};
-  Ring ring(params.ring, arch::kept_shared_memory());
-  arch::wait_for_prerequisites();
+  Pipeline pipeline(params.pipeline, arch::shared_memory_in_register());
+  arch::pdl_wait();
 #pragma unroll 1
   for (int unit = blockIdx.x; unit < params.units; unit += gridDim.x) {
     const BlockPosition block = params.schedule.block(unit);
     if (threadIdx.x == 0) prefetch_output_scales(schedule, block.first_strip);
     WarpgroupSums<Config> sums = {};
-    RingReader<Config> reader(ring, schedule, params.layout, warp, schedule.columns(block));
+    PipelineReader<Config> reader(pipeline, schedule, params.layout, warp, schedule.columns(block));
     multiply_stages<Config>(sums, reader, schedule.problem, block.first_strip + warp.strip);
 
     if (WgmmaRoles<Config>::kMayPersist && params.persistent) {
-      uint8_t* boxes = arch::shared_memory() + params.ring.stages * params.ring.stage_bytes;
-      TensorStore<Config>::store(schedule, params.out, boxes, sums, block.first_token,
+      uint8_t* boxes = arch::shared_memory() + params.pipeline.stages * params.pipeline.stage_bytes;
+      TmaEpilogue<Config>::store(schedule, params.out, boxes, sums, block.first_token,
                                  block.first_strip + warp.strip);
     } else {
       const auto sync = [&] { arch::sync_threads(1, threads); };
-      BlockSums<kWgmmaWriterWidth> block_sums(schedule, block);
-      block_sums.request_terms(schedule.problem.epilogue.row_scales);
+      BlockReduction<kWgmmaWriterWidth> reduction(schedule, block);
+      reduction.request_terms(schedule.problem.epilogue.row_scales);
       sync();
-      block_sums.open_inbox();
-      block_sums.post(sums, warp);
-      return block_sums.finish(sync);
+      reduction.expect_peer_partials();
+      reduction.post(sums, warp);
+      return reduction.finish(sync);
     }
   }
-  TensorStore<Config>::finish();
+  TmaEpilogue<Config>::finish();
 }
 
 template <class Config>
@@ -120,10 +121,10 @@ __global__ void __maxnreg__(WgmmaRoles<Config>::kRegistersAtLaunch)
   using Roles = WgmmaRoles<Config>;
   const Schedule& schedule = params.schedule;
   const int warp = warp_index(), consumers = 4 * schedule.warps_n.value() * schedule.slices;
-  arch::allow_dependents();
-  if (warp == 0) Ring(params.ring, arch::shared_memory()).init_barriers(consumers);
+  arch::pdl_trigger();
+  if (warp == 0) Pipeline(params.pipeline, arch::shared_memory()).init_barriers(consumers);
   if (warp == consumers && arch::elect_one())
-    TensorLoader<Config>(schedule, params.layout, params.maps)
+    TmaLoader<Config>(schedule, params.layout, params.maps)
         .prefetch_maps(schedule.block(blockIdx.x));
   arch::sync_block();
 

@@ -8,11 +8,11 @@
 
 namespace mixgemm {
 
-__device__ inline float activate(float x, Activation activation) {
-  if (activation == Activation::kGelu) return 0.5f * x * (1 + erff(0.70710678f * x));
+__device__ inline float activate(float x, ActivationFunction activation) {
+  if (activation == ActivationFunction::kGelu) return 0.5f * x * (1 + erff(0.70710678f * x));
   // (1 + tanh(u)) / 2 is the sigmoid of 2u.
   const float argument =
-      activation == Activation::kSilu ? x : x * (1.59576912f + 0.07135481f * x * x);
+      activation == ActivationFunction::kSilu ? x : x * (1.59576912f + 0.07135481f * x * x);
   return x * arch::fast_reciprocal(1 + arch::fast_exp(-argument));
 }
 
@@ -28,13 +28,13 @@ class ChannelTerms {
     for (int i = 0; i < Width; ++i) scales_[i] = scales ? scales[pair(i)] : Float2{1, 1};
   }
 
-  // Only after wait_for_prerequisites: the kernel ahead may have written it.
+  // Only after pdl_wait: the kernel ahead may have written it.
   __device__ void request_bias() {
     const Problem& problem = schedule_.problem;
     if (!problem.epilogue.bias) return;
 #pragma unroll
     for (int i = 0; i < 2 * Width; ++i) {
-      const int channel = lesser(pair(i / 2) + i % 2 * schedule_.pairs, problem.weight.n - 1);
+      const int channel = min(pair(i / 2) + i % 2 * schedule_.pairs, problem.weight.n - 1);
       bias_[i / 2][i % 2] =
           arch::as_float(load_bits(problem.epilogue.bias, channel, problem.epilogue.bias_type));
     }
@@ -56,7 +56,7 @@ class ChannelTerms {
   }
 
  private:
-  __device__ int pair(int i) const { return lesser(first_pair_ + i * step_, schedule_.pairs - 1); }
+  __device__ int pair(int i) const { return min(first_pair_ + i * step_, schedule_.pairs - 1); }
 
   const Schedule& schedule_;
   int first_pair_, step_;
@@ -107,7 +107,7 @@ class OutputWriter {
       float results[Width];
 #pragma unroll
       for (int i = 0; i < Width; ++i) results[i] = values[i][0], values[i][0] = values[i][1];
-      if (epilogue.activation != Activation::kNone) {
+      if (epilogue.activation != ActivationFunction::kNone) {
 #pragma unroll
         for (int i = 0; i < Width; ++i) results[i] = activate(results[i], epilogue.activation);
       }

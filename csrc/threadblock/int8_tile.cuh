@@ -1,5 +1,5 @@
-// One block's tile of an int8 product on plain row-major operands: a ring of cp.async stages feeds
-// ldmatrix and the integer MMA.
+// One block's tile of an int8 product on plain row-major operands: a pipeline of cp.async stages
+// feeds ldmatrix and the integer MMA.
 #pragma once
 
 #include "arch/memory.cuh"
@@ -18,7 +18,7 @@ struct Int8TileShape {
 
   constexpr int threads() const { return 32 * (m / warp_m) * (n / warp_n); }
   constexpr int stage_bytes() const { return (m + n) * k; }
-  constexpr int ring_bytes() const { return stages * stage_bytes(); }
+  constexpr int pipeline_bytes() const { return stages * stage_bytes(); }
 };
 
 // The rows of one operand that a tile covers. Those from `count` on read as zeros.
@@ -30,10 +30,10 @@ struct TileRows {
   __device__ TileRows(const Matrix& matrix, int64_t first, int64_t end, int most)
       : data(&matrix.at<int8_t>(first, 0)),
         stride(matrix.row_stride),
-        count(static_cast<int>(lesser<int64_t>(end - first, most))) {}
+        count(static_cast<int>(min<int64_t>(end - first, most))) {}
 };
 
-// Config::kShape is an Int8TileShape. The ring lies at the start of shared memory.
+// Config::kShape is an Int8TileShape. The pipeline lies at the start of shared memory.
 template <class Config>
 class Int8Tile {
   static constexpr Int8TileShape kShape = Config::kShape;
@@ -45,7 +45,7 @@ class Int8Tile {
   static_assert(kShape.warp_m % 16 == 0 && kShape.warp_n % 16 == 0, "ldmatrix takes 16 rows");
 
  public:
-  // A barrier must come between this and any other use of the ring's memory.
+  // A barrier must come between this and any other use of the pipeline's memory.
   __device__ Int8Tile(const TileRows& a, const TileRows& b, int k) {
     const int depths = ceil_div(k, kShape.k);
     const auto request = [&](int depth) {

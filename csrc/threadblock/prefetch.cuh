@@ -29,7 +29,7 @@ __device__ inline void prefetch_weights(const Schedule& schedule, int first_stri
 // One thread calls it.
 __device__ inline void prefetch_output_scales(const Schedule& schedule, int first_strip) {
   if (!schedule.output_scales) return;
-  const int strips = lesser(schedule.block_strips, schedule.strips - first_strip);
+  const int strips = min(schedule.block_strips, schedule.strips - first_strip);
   arch::prefetch_to_l2(schedule.output_scales + first_strip * kStripChannels,
                        strips * kStripChannels * sizeof(float));
 }

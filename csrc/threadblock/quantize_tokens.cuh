@@ -12,14 +12,14 @@ namespace mixgemm {
 class SharedTokens {
  public:
   static constexpr int bytes(int m, int k) {
-    return m * (k + kMostWarps * 4) + k / kChunkDepth * block_scale_stride(m) * 4;
+    return m * (k + kMaxWarps * 4) + k / kChunkDepth * block_scale_stride(m) * 4;
   }
 
   __device__ SharedTokens(uint8_t* memory, const Problem& problem)
       : problem_(problem),
         codes_(reinterpret_cast<uint32_t*>(memory)),
         maxima_(codes_ + problem.m * problem.weight.k / 4),
-        scales_(reinterpret_cast<float*>(maxima_ + problem.m * kMostWarps)) {}
+        scales_(reinterpret_cast<float*>(maxima_ + problem.m * kMaxWarps)) {}
 
   // The whole block calls it, for the chunks that the block will multiply.
   __device__ Activations quantize(Range chunks) const {
@@ -33,7 +33,7 @@ class SharedTokens {
   __device__ const float* row_scales() const { return by_rows() ? scales_ : nullptr; }
 
  private:
-  static constexpr int kMostWarps = 32;
+  static constexpr int kMaxWarps = 32;
 
   __device__ bool by_rows() const { return problem_.x.quantization == Quantization::kRow; }
 
@@ -47,7 +47,7 @@ class SharedTokens {
   }
 
   __device__ static uint32_t warp_largest(uint32_t pair) {
-    return arch::warp_max(greater(pair & 0x7fff, pair >> 16 & 0x7fff));
+    return arch::warp_max(max(pair & 0x7fff, pair >> 16 & 0x7fff));
   }
 
   __device__ uint32_t widened(uint32_t largest) const {
@@ -69,7 +69,7 @@ class SharedTokens {
       for (const Word4& w : words)
         pair = larger(pair, larger(larger(w[0], w[1]), larger(w[2], w[3])));
     }
-    uint32_t* maxima = maxima_ + token * kMostWarps;
+    uint32_t* maxima = maxima_ + token * kMaxWarps;
     const uint32_t largest = warp_largest(pair);
     if (lane_index() == 0) maxima[threadIdx.x / 32] = largest;
     arch::sync_block();

@@ -17,12 +17,12 @@
 
 namespace mixgemm {
 
-inline constexpr int kMostTeamThreads = 1024;
+inline constexpr int kMaxTeamThreads = 1024;
 
 // The smallest team of at least `threads`, as a power of two.
 constexpr int team_bits_for(int threads) {
   int bits = 0;
-  while (1 << bits < lesser(threads, kMostTeamThreads)) ++bits;
+  while (1 << bits < min(threads, kMaxTeamThreads)) ++bits;
   return bits;
 }
 
@@ -52,7 +52,7 @@ class Team {
     const int lanes = arch::warp_size();
     if (size() < lanes) {
       for (int distance = size() / 2; distance > 0; distance /= 2)
-        value = greater(value, arch::shuffle_xor(value, distance));
+        value = max(value, arch::shuffle_xor(value, distance));
       return value;
     }
     value = arch::warp_max(value);
@@ -63,8 +63,8 @@ class Team {
     if (lane == 0) slots[threadIdx.x / lanes] = value;
     arch::sync_block();
     // One pass, unless the warps are so narrow that a team has more of them than one has lanes.
-    for (int first = 0; first < kMostTeamThreads / lanes; first += lanes)
-      value = greater(value, slots[index_in_block() * warps + ((first + lane) & (warps - 1))]);
+    for (int first = 0; first < kMaxTeamThreads / lanes; first += lanes)
+      value = max(value, slots[index_in_block() * warps + ((first + lane) & (warps - 1))]);
     return arch::warp_max(value);
   }
 
@@ -99,7 +99,7 @@ class HeldPieces {
     uint32_t largest = 0;
 #pragma unroll
     for (int i = 0; i < Span::kHeld; ++i)
-      largest = greater(largest, span_.measure(pieces_[i], index(i)));
+      largest = max(largest, span_.measure(pieces_[i], index(i)));
     return largest;
   }
 
@@ -141,10 +141,9 @@ __device__ void for_each_excess_piece(const Span& span, const Team& team, Visit 
 template <class Span>
 __device__ uint32_t encode_span(const Span& span, const Team& team) {
   uint32_t largest = 0;
-  for_each_excess_piece(span, team,
-                        [&](auto&, int, uint32_t own) { largest = greater(largest, own); });
+  for_each_excess_piece(span, team, [&](auto&, int, uint32_t own) { largest = max(largest, own); });
   HeldPieces<Span> held(span, team);
-  largest = team.maximum(greater(largest, held.measure()));
+  largest = team.maximum(max(largest, held.measure()));
 
   const auto encoder = span.encoder(largest);
   held.store(encoder);

@@ -55,7 +55,7 @@ struct AtomCodes {
 };
 
 // One half of a pair of 16-bit values, in both halves.
-__device__ inline uint32_t twice(uint32_t pair, int half) {
+__device__ inline uint32_t broadcast_half(uint32_t pair, int half) {
   return arch::permute_bytes(pair, 0, half ? 0x3232 : 0x1010);
 }
 
@@ -72,8 +72,8 @@ template <class T, int Bits>
 class FloatUnpacker {
  public:
   // The zeros that keep code - zero exact in bfloat16's eight bits.
-  static constexpr float kLeastZero = Bits == 4 ? -240 : 0;
-  static constexpr float kGreatestZero = 255;
+  static constexpr float kMinZero = Bits == 4 ? -240 : 0;
+  static constexpr float kMaxZero = 255;
 
   static constexpr uint32_t kMiddleZeros = 0x0101 << (Bits - 1);
 
@@ -99,7 +99,7 @@ class FloatUnpacker {
   }
 
   __device__ void set_addends(uint32_t pair) {
-    addends_[0] = twice(pair, 0), addends_[1] = twice(pair, 1);
+    addends_[0] = broadcast_half(pair, 0), addends_[1] = broadcast_half(pair, 1);
   }
 
   // For bfloat16 with the middle zero, the same multiply-add can apply a scale, if that is under 2:
@@ -108,7 +108,7 @@ class FloatUnpacker {
     static_assert(!kHalf);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const uint32_t scale = twice(scales, half);
+      const uint32_t scale = broadcast_half(scales, half);
       gains_[half] = arch::multiply_pairs<T>(scale, gain(half));
       addends_[half] =
           arch::multiply_pairs<T>(scale, Bits == 4 ? 0xbe00be00 : 0xc000c000);  // -8, -128 units

@@ -81,9 +81,9 @@ class Dequantizer {
     if constexpr (kMode == ScaleMode::kAffine) unpack_.set_addends(terms.addends);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      high_[half] = twice(terms.high, half);
-      if constexpr (Wide) low_[half] = twice(terms.low, half);
-      if constexpr (kMode == ScaleMode::kAffine) rest_[half] = twice(terms.rests, half);
+      high_[half] = broadcast_half(terms.high, half);
+      if constexpr (Wide) low_[half] = broadcast_half(terms.low, half);
+      if constexpr (kMode == ScaleMode::kAffine) rest_[half] = broadcast_half(terms.rests, half);
     }
   }
 
@@ -107,7 +107,7 @@ class Dequantizer {
         const float shift =
             rests[half] == 0 ? 0 : rests[half] * arch::fast_reciprocal(scales[half]);
         const float whole =
-            rintf(fminf(fmaxf(zeros[half] - shift, Unpacker::kLeastZero), Unpacker::kGreatestZero));
+            rintf(fminf(fmaxf(zeros[half] - shift, Unpacker::kMinZero), Unpacker::kMaxZero));
         rests[half] = arch::multiply_add(whole - zeros[half], scales[half], rests[half]) *
                       (gain_[half] / kUnpackedUnit<T>);
         zeros[half] = whole;

@@ -40,7 +40,7 @@ class DirectFloatProduct {
     k_ = x.k;
 #pragma unroll
     for (int i = 0; i < kTiles; ++i) {
-      const uint32_t token = lesser(first_token + 8 * i + quad_index(), m - 1);
+      const uint32_t token = min(first_token + 8 * i + quad_index(), m - 1);
       rows_[i] = static_cast<const T*>(x.data) + token * x.stride + kStepDepth * lane_in_quad();
     }
   }

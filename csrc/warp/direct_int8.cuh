@@ -12,7 +12,7 @@ namespace mixgemm {
 class TokenUnits {
  public:
   __device__ void bind(const Activations& x, int m, int token) {
-    row_ = static_cast<const uint8_t*>(x.data) + lesser(token, m - 1) * x.stride +
+    row_ = static_cast<const uint8_t*>(x.data) + min(token, m - 1) * x.stride +
            kStepDepth * lane_in_quad();
   }
 

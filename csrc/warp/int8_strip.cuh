@@ -22,7 +22,7 @@ class Int8Strip {
                        int end_column)
       : k_(product.k) {
     const auto row = [](const Matrix& matrix, unsigned index, unsigned end) {
-      return &matrix.at<int8_t>(lesser(index, end - 1), 0) + offset(0);
+      return &matrix.at<int8_t>(min(index, end - 1), 0) + offset(0);
     };
     const unsigned column = first_column + group() / 2 * 4 + group() % 2;
     a_ = row(product.a, first_token + group(), product.m);

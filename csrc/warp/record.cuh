@@ -77,7 +77,7 @@ struct Record<ScaleMode::kAffine> {
 
 // The entry of `channel_scales` for this quad's pair in a strip.
 __device__ inline Float2 load_channel_scales(const PackedWeight& weight, int strip) {
-  const int inside = lesser(strip, weight.strips() - 1);
+  const int inside = min(strip, weight.strips() - 1);
   return reinterpret_cast<const Float2*>(
       weight.channel_scales)[inside * kStripPairs + quad_index()];
 }

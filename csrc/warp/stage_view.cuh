@@ -22,15 +22,17 @@ class WarpStage {
       : schedule_(schedule),
         layout_(layout),
         panel_at_(warp.slice * Config::kBlockTokens * kSliceBytes + warp.token * kPanelBytes),
-        records_at_(kept_for_warp(layout.records_at + warp.strip * layout.strip_record_bytes)),
+        records_at_(
+            in_uniform_register(layout.records_at + warp.strip * layout.strip_record_bytes)),
         scales_at_(layout.scales_at + (warp.slice * Config::kBlockTokens + warp.token) * 4),
         slice_steps_(warp.slice * kSliceAtoms * kAtomSteps),
         record_at_(records_at_) {
     const int codes_at = layout.codes_at + warp.strip * layout.strip_code_bytes +
                          warp.slice * kSliceAtoms * atom_bytes(Config::kBits);
 #pragma unroll
-    for (int i = 0; i < Codes::kPlanes; ++i) rows_at_[i] = kept(codes_at + Codes::row_offset(i));
-    if (!Config::kFineGroups) record_at_ = kept_for_warp(find_record(0));
+    for (int i = 0; i < Codes::kPlanes; ++i)
+      rows_at_[i] = in_register(codes_at + Codes::row_offset(i));
+    if (!Config::kFineGroups) record_at_ = in_uniform_register(find_record(0));
   }
 
   // To the stage at `memory`, which starts at this step of K.
@@ -74,7 +76,7 @@ class WarpStage {
           if (step % kAtomSteps == 0)
             unpackers[s].prepare_own_step(record(s, step + lane_in_quad()), format);
           unpackers[s].enter_step(step % kAtomSteps);
-        } else if (step % kLeastGroupSteps == 0 || (kAffine && starts_group(step))) {
+        } else if (step % kMinGroupSteps == 0 || (kAffine && starts_group(step))) {
           unpackers[s].set_group(record(s, step), format);
         }
       }
@@ -83,7 +85,7 @@ class WarpStage {
 
  private:
   static constexpr bool kSmall = Config::kMode == ScaleMode::kSmallGroup;
-  static constexpr int kLeastGroupSteps = kSmall ? kSmallGroupDepth / kStepDepth : kChunkSteps;
+  static constexpr int kMinGroupSteps = kSmall ? kSmallGroupDepth / kStepDepth : kChunkSteps;
   static constexpr bool kRecordsMayDrift =
       Config::kGrouped && !Config::kFineGroups && Config::kBlockDepth >= kChunkDepth;
 

@@ -16,7 +16,7 @@ class TokenLoader {
   }
 
  private:
-  int row_at_ = kept(panel_offset(lane_index() % 8, lane_index() / 8));
+  int row_at_ = in_register(panel_offset(lane_index() % 8, lane_index() / 8));
 };
 
 template <class Config>

@@ -162,7 +162,7 @@ class WarpgroupInt8Product {
   WarpgroupSums<Config, Int4> dots_ = {};
 };
 
-// Adds up the stages of a RingReader, in the loop that the scales call for.
+// Adds up the stages of a PipelineReader, in the loop that the scales call for.
 template <class Config, class Reader>
 __device__ inline void multiply_stages(WarpgroupSums<Config>& sums, Reader& reader,
                                        const Problem& problem, int first_strip) {

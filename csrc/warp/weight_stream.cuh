@@ -29,7 +29,7 @@ class WeightStream {
 #pragma unroll
     for (int s = 0; s < kStrips; ++s) {
       // Past the last strip, it is read again and the sums are dropped.
-      const uint32_t strip = lesser(first_strip + s, schedule.strips - 1);
+      const uint32_t strip = min(first_strip + s, schedule.strips - 1);
       codes_[s] = schedule.codes + strip * schedule.strip_code_bytes + Codes::lane_offset();
       records_[s] = schedule.records + strip * schedule.strip_record_bytes;
     }

@@ -48,7 +48,7 @@ def test_counters_come_from_each_calls_longest_kernel():
             counters.DURATION: duration,
             counters.BLOCKS: blocks,
             counters.ALL_CYCLES: "32,000",
-            counters.MOST_CYCLES: "2,000",
+            counters.MAX_CYCLES: "2,000",
             counters.OCCUPANCY: "6.25",
             counters.DRAM_RATE: "350,000,000,000.00",
         }

@@ -129,7 +129,7 @@ class Trials {
     trial.out_type = any_float();
     trial.bias_type = any_float();
     trial.residual_type = any_float();
-    trial.activation = static_cast<Activation>(between(0, 3));
+    trial.activation = static_cast<ActivationFunction>(between(0, 3));
     trial.row_scales = between(0, 1);
     return trial;
   }
@@ -169,7 +169,7 @@ class Trials {
 
   bool arrange_warps(Tile& tile) {
     const bool warpgroups = family() == Family::kWgmma;
-    const int most = kernel_.most_warps / (warpgroups ? 4 : 1);
+    const int most = kernel_.max_warps / (warpgroups ? 4 : 1);
     const int along_n = between(1, std::min(most, 4));
     const int along_k = tile.warp.k == kChunkDepth ? between(1, most / along_n) : 1;
     tile.threadblock = {tile.warp.m, along_n * tile.warp.n, along_k * tile.warp.k};

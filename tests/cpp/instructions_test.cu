@@ -286,8 +286,10 @@ TEST(Instruction, Bfloat16PairsKeepSubnormals) {
   std::vector<Operands> lanes;
   for (uint32_t byte = 0; byte < 256; ++byte) {
     for (int zero : {0, 8, 128, 255})
-      lanes.push_back({{byte | (255 - byte) << 16}, {twice(0x1p127)}, {twice(-zero * 0x1p-6)}});
-    lanes.push_back({{byte * 0x10001}, {twice(0.75)}, {0x80030001}});
+      lanes.push_back({{byte | (255 - byte) << 16},
+                       {broadcast_half(0x1p127)},
+                       {broadcast_half(-zero * 0x1p-6)}});
+    lanes.push_back({{byte * 0x10001}, {broadcast_half(0.75)}, {0x80030001}});
   }
   check_pairs<Bfloat16>(lanes);
 }

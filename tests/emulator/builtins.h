@@ -28,7 +28,7 @@ inline void __syncthreads() { mixgemm::arch::sync_block(); }
 inline float __fadd_rn(float a, float b) { return mixgemm::arch::add(a, b); }
 inline float __fmul_rn(float a, float b) { return mixgemm::arch::multiply(a, b); }
 inline float __fdiv_rn(float a, float b) { return mixgemm::arch::divide(a, b); }
-inline unsigned max(unsigned a, unsigned b) { return mixgemm::greater(a, b); }
+inline unsigned max(unsigned a, unsigned b) { return mixgemm::max(a, b); }
 
 template <class T>
 T __shfl_xor_sync(unsigned /*every lane*/, T value, int lane_mask) {

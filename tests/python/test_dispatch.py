@@ -10,7 +10,7 @@ from mixgemm.dispatch import choose_tile, cost, legal_tiles, named_gpu, parse_ti
 from mixgemm.dispatch.gpus import KNOWN_GPUS
 from mixgemm.dispatch.kernels import kernels, shared_bytes, slices
 from mixgemm.dispatch.planning import quantized_problem
-from mixgemm.product import problem_of
+from mixgemm.ops.linear import problem_of
 
 GPU_NAMES = [gpu.name for gpu in KNOWN_GPUS]
 QWEN_LAYERS = [(2048, 1536), (1536, 1536), (17920, 1536), (1536, 8960)]

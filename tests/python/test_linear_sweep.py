@@ -18,7 +18,7 @@ import mixgemm as mg
 
 SMALL = (20, 70, 400)  # the largest M, N and K
 LARGE = (600, 1100, 4200)
-MOST_MULTIPLY_ADDS = 4e7  # which keeps the float64 answers quick
+MAX_MULTIPLY_ADDS = 4e7  # which keeps the float64 answers quick
 
 
 def pick(rng, choices):
@@ -36,7 +36,7 @@ def random_shape(rng, limits):
         m, n, k = (
             -(-extent // step) * step for extent, step in zip(extents, multiples, strict=True)
         )
-        if m * n * k <= MOST_MULTIPLY_ADDS:
+        if m * n * k <= MAX_MULTIPLY_ADDS:
             return m, n, k
 
 

@@ -4,11 +4,11 @@ from functools import partial
 
 import pytest
 
-from mixgemm.timing.frameworks import Framework
-from mixgemm.timing.timer import COLD_BYTES, Timer, Times, count_copies
+from mixgemm.tuning.recorders import Recorder
+from mixgemm.tuning.timer import COLD_BYTES, Timer, Times, count_copies
 
 
-class Clock(Framework):
+class Clock(Recorder):
     """A product takes one microsecond more after a spacer than after another product."""
 
     def __init__(self):

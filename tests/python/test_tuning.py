@@ -10,7 +10,7 @@ import pytest
 
 import mixgemm as mg
 from mixgemm.dispatch import Problem, choose_tile, legal_tiles, named_gpu, ranked_tiles, tuned
-from mixgemm.product import problem_of
+from mixgemm.ops.linear import problem_of
 from mixgemm.tuning.shapes import shapes_in_config
 
 GPU = named_gpu("H100")

@@ -17,9 +17,9 @@ from problems import (
 )
 
 import mixgemm as mg
-from mixgemm.gpu.regrouping import recover_group_index, regroup
-from mixgemm.layout import parse_layout
-from mixgemm.weight import storage_of
+from mixgemm.weights.layout import parse_layout
+from mixgemm.weights.regrouping import recover_group_index, regroup
+from mixgemm.weights.weight import storage_of
 
 from_codes = mg.QuantizedWeight.from_codes
 

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from mixgemm.cli.options import add_format_arguments, add_input_argument, positive_integer
 
 if TYPE_CHECKING:
-    from mixgemm.timing.frameworks import Framework
-    from mixgemm.weight import QuantizedWeight
+    from mixgemm.tuning.recorders import Recorder
+    from mixgemm.weights.weight import QuantizedWeight
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,8 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from mixgemm.arrays import CPU, resolve_device
-    from mixgemm.codes import check_format
-    from mixgemm.timing.frameworks import find_framework
+    from mixgemm.tuning.recorders import find_framework
+    from mixgemm.weights.plain import check_format
 
     check_format(args.bits, args.group_size)
     if args.framework in ("torch", "cupy"):
@@ -48,11 +48,11 @@ def run(args: argparse.Namespace) -> None:
     return _time_kernels(args, framework)
 
 
-def _time_kernels(args: argparse.Namespace, framework: "Framework") -> None:
+def _time_kernels(args: argparse.Namespace, framework: "Recorder") -> None:
     from mixgemm.dispatch import choose_tile
-    from mixgemm.product import problem_of
-    from mixgemm.timing.timer import Timer
-    from mixgemm.timing.workload import cold_copies, linear_calls
+    from mixgemm.ops.linear import problem_of
+    from mixgemm.tuning.timer import Timer
+    from mixgemm.tuning.workload import cold_copies, linear_calls
 
     dtype = args.dtype or framework.default_dtype
     copies = cold_copies(_quantize(framework.normal((args.n, args.k), dtype), args))
@@ -75,8 +75,8 @@ def _time_calls(args: argparse.Namespace) -> None:
     import numpy as np
 
     from mixgemm.arrays import numpy_dtype
-    from mixgemm.product import linear
-    from mixgemm.timing.timer import wall_microseconds
+    from mixgemm.ops.linear import linear
+    from mixgemm.tuning.timer import wall_microseconds
 
     normal = np.random.default_rng(0).standard_normal
     weight, dtype = _quantize(normal((args.n, args.k), np.float32), args), args.dtype or "float16"
@@ -92,6 +92,6 @@ def _time_calls(args: argparse.Namespace) -> None:
 
 
 def _quantize(w: Any, args: argparse.Namespace) -> "QuantizedWeight":
-    from mixgemm.quantization import quantize
+    from mixgemm.ops.quantization import quantize
 
     return quantize(w, bits=args.bits, group_size=args.group_size, symmetric=not args.asymmetric)

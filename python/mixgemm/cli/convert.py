@@ -6,7 +6,7 @@ The config and the tokenizer are kept.
 import argparse
 from pathlib import Path
 
-from mixgemm.formats import load
+from mixgemm.checkpoints import load
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mixgemm.formats.rewrite import rewrite
+    from mixgemm.checkpoints.rewrite import rewrite
 
     source = load(args.source, device="cpu")
     if not source:

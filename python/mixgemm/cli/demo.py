@@ -7,7 +7,7 @@ import numpy as np
 import mixgemm as mg
 from mixgemm.cli.options import add_format_arguments, positive_integer
 from mixgemm.dispatch import choose_tile
-from mixgemm.product import problem_of
+from mixgemm.ops.linear import problem_of
 
 _N, _K = 2048, 1536  # Qwen2.5-1.5B's merged Q, K and V
 
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mixgemm.timing.timer import wall_microseconds
+    from mixgemm.tuning.timer import wall_microseconds
 
     rng = np.random.default_rng(0)
     w = rng.normal(0, _K**-0.5, (_N, _K)).astype(np.float16)

@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError(f"--max-tokens {args.max_tokens}: use 1 or more")
     if not 0 <= args.temperature < math.inf:
         raise ValueError(f"--temperature {args.temperature}: use 0 or a positive number")
-    from mixgemm.formats.optional import require
+    from mixgemm.checkpoints.optional import require
 
     torch, transformers = require("torch", "torch"), require("transformers", "torch")
     from mixgemm.torch import from_pretrained

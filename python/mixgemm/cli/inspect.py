@@ -5,7 +5,7 @@ import math
 
 from tqdm import tqdm
 
-from mixgemm.formats import load
+from mixgemm.checkpoints import load
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -11,12 +11,12 @@ from fnmatch import fnmatchcase
 from tqdm import tqdm
 
 from mixgemm.arrays import FLOAT_TYPES
+from mixgemm.checkpoints import load
+from mixgemm.checkpoints.stored import StoredTensor
 from mixgemm.cli import convert, options
-from mixgemm.codes import check_format
-from mixgemm.formats import load
-from mixgemm.formats.stored import StoredTensor
-from mixgemm.quantization import quantize
-from mixgemm.weight import QuantizedWeight
+from mixgemm.ops.quantization import quantize
+from mixgemm.weights.plain import check_format
+from mixgemm.weights.weight import QuantizedWeight
 
 # A checkpoint does not say which matrices belong to linear layers, so their names must.
 _LEFT_ALONE = re.compile(
@@ -67,8 +67,8 @@ def _chosen_layers(tensors: list[StoredTensor], args: argparse.Namespace) -> dic
 
 
 def run(args: argparse.Namespace) -> None:
-    from mixgemm.formats.clipping import relative_error, search_clipping
-    from mixgemm.formats.rewrite import rewrite
+    from mixgemm.checkpoints.clipping import relative_error, search_clipping
+    from mixgemm.checkpoints.rewrite import rewrite
 
     bits, group_size = check_format(args.bits, args.group_size)
     symmetric = not args.asymmetric

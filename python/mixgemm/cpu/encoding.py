@@ -3,7 +3,7 @@
 import numpy as np
 
 from mixgemm.arrays import Array, HostArray, to_numpy
-from mixgemm.codes import consecutive_groups
+from mixgemm.weights.plain import consecutive_groups
 
 _SLAB_ELEMENTS = 1 << 18
 

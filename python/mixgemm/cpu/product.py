@@ -6,10 +6,11 @@ from collections.abc import Callable
 import numpy as np
 
 from mixgemm.arrays import Array, HostArray, numpy_dtype, to_numpy
-from mixgemm.call import BLOCK_SIZES, Call
-from mixgemm.cpu.storage import unpack
-from mixgemm.integer import QuantizedActivations, reference
-from mixgemm.weight import storage_of
+from mixgemm.arrays.quantized_activations import QuantizedActivations
+from mixgemm.cpu import integer
+from mixgemm.dispatch.call import BLOCK_SIZES, Call
+from mixgemm.weights.cpu_storage import unpack
+from mixgemm.weights.weight import storage_of
 
 # Weights are dequantized a slab at a time, so that the float matrix never exists whole.
 _SLAB_ELEMENTS = 1 << 20
@@ -45,12 +46,12 @@ def _rows(array: Array) -> HostArray:
 
 def _input_rows(call: Call) -> HostArray:
     if isinstance(call.x, QuantizedActivations):
-        return reference.dequantize(_rows(call.x.codes), _rows(call.x.scales), call.x.block_size)
+        return integer.dequantize(_rows(call.x.codes), _rows(call.x.scales), call.x.block_size)
     rows = _rows(call.x).astype(np.float32, order="C")
     if call.input == "float":
         return rows
     block_size = BLOCK_SIZES[call.input]
-    return reference.dequantize(*reference.quantize(rows, block_size), block_size)
+    return integer.dequantize(*integer.quantize(rows, block_size), block_size)
 
 
 def _multiply(x: HostArray, call: Call) -> HostArray:

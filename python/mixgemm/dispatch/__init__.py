@@ -2,7 +2,7 @@
 
 from mixgemm.dispatch.choice import choose_tile, fuses_quantizer, ranked_tiles
 from mixgemm.dispatch.gpus import Gpu, describe_gpu, named_gpu
-from mixgemm.dispatch.legal import legal_tiles
+from mixgemm.dispatch.listing import legal_tiles
 from mixgemm.dispatch.planning import Plan, plan
 from mixgemm.dispatch.problem import Problem
 from mixgemm.dispatch.tile import Tile, parse_tile

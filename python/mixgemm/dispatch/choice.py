@@ -8,16 +8,16 @@ from numpy.typing import NDArray
 from mixgemm.dispatch import tuned
 from mixgemm.dispatch.cost import estimate
 from mixgemm.dispatch.gpus import Gpu
-from mixgemm.dispatch.kernels import most_fused_tokens
-from mixgemm.dispatch.legal import legal_tiles, require_legal
+from mixgemm.dispatch.kernels import max_fused_tokens
+from mixgemm.dispatch.listing import legal_tiles, require_legal
 from mixgemm.dispatch.problem import Problem
 from mixgemm.dispatch.tile import STREAMING_FAMILIES, Tile, parse_tile
 
 # Few tokens of a weight this large are bound by memory, which a part of the GPU cannot saturate.
-_FEW_TOKENS, _LEAST_BYTES_TO_FILL, _LEAST_FILL = 8, 1 << 20, 2 / 3
+_FEW_TOKENS, _MIN_BYTES_TO_FILL, _MIN_FILL = 8, 1 << 20, 2 / 3
 # The streaming families read the weight again for each tile of tokens. Past this many bytes they
 # are bound by L2 on any GPU, whatever weights fitted to one GPU say.
-_MOST_BYTES_READ_AGAIN = 64 << 20
+_MAX_BYTES_READ_AGAIN = 64 << 20
 
 
 def choose_tile(problem: Problem, gpu: Gpu, tile: Tile | str | None = None) -> Tile:
@@ -34,8 +34,8 @@ def choose_tile(problem: Problem, gpu: Gpu, tile: Tile | str | None = None) -> T
 def ranked_tiles(problem: Problem, gpu: Gpu) -> tuple[Tile, ...]:
     """The legal tiles, cheapest first."""
     costs = estimate(problem, gpu)
-    must_fill = problem.m <= _FEW_TOKENS and problem.weight_bytes >= _LEAST_BYTES_TO_FILL
-    underfilled = must_fill & (costs.blocks < _LEAST_FILL * gpu.sms)
+    must_fill = problem.m <= _FEW_TOKENS and problem.weight_bytes >= _MIN_BYTES_TO_FILL
+    underfilled = must_fill & (costs.blocks < _MIN_FILL * gpu.sms)
     order = np.lexsort((costs.microseconds, underfilled | _rereads(problem, costs.tiles)))
     ranked = tuple(costs.tiles[i] for i in order)
     if not problem.batch_invariant:
@@ -45,11 +45,11 @@ def ranked_tiles(problem: Problem, gpu: Gpu) -> tuple[Tile, ...]:
 
 
 def fuses_quantizer(problem: Problem, gpu: Gpu, tile: Tile) -> bool:
-    return problem.m <= most_fused_tokens(tile, problem, gpu)
+    return problem.m <= max_fused_tokens(tile, problem, gpu)
 
 
 def _rereads(problem: Problem, tiles: tuple[Tile, ...]) -> NDArray[np.bool_]:
-    most_passes = 2 + _MOST_BYTES_READ_AGAIN // problem.weight_bytes
+    most_passes = 2 + _MAX_BYTES_READ_AGAIN // problem.weight_bytes
     return np.array(
         [
             t.family in STREAMING_FAMILIES and problem.m > most_passes * t.threadblock[0]

@@ -99,7 +99,7 @@ def count_terms(problem: Problem, gpu: Gpu) -> Costs:
     sums = t.n * tokens
     memory = problem.weight_bytes + m * (problem.k * element + 2 * problem.n)
     dram = np.full_like(blocks, memory / gpu.memory_bytes_per_second * gpu.clock_hz)
-    fused = problem.integer & (m <= t.most_fused_tokens)
+    fused = problem.integer & (m <= t.max_fused_tokens)
 
     cycles = {
         "dram": dram,
@@ -148,7 +148,7 @@ class _LayerTiles:
         # A cluster stays within one group of about 16 SMs, and the remainder of each is lost.
         whole_groups = gpu.sms // 16 * (16 // self.split * self.split) - 8
         self.sms = np.where(clustered & (self.split > 2), whole_groups, gpu.sms).clip(min=1)
-        self.most_fused_tokens = np.array([shapes.most_fused_tokens(t, layer, gpu) for t in tiles])
+        self.max_fused_tokens = np.array([shapes.max_fused_tokens(t, layer, gpu) for t in tiles])
         self.tensor_rate = np.array([_tensor_rate(t, gpu) for t in tiles], float)
         self.resident = np.array([_resident(t, k, layer, gpu) for t, k in by_tile.items()], float)
         self.weights = np.array([_weights(k, layer.bits) for k in by_tile.values()]).T

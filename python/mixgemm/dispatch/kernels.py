@@ -10,17 +10,17 @@ from mixgemm.dispatch.gpus import Gpu
 from mixgemm.dispatch.problem import CHUNK, STRIP, Problem
 from mixgemm.dispatch.tile import STREAMING_FAMILIES, Tile
 
-_LEAST_PERSISTENT_TOKENS = 64
+_MIN_PERSISTENT_TOKENS = 64
 # Every block measures the tokens' rows and quantizes its part for itself. Past this many chunks a
 # warp, or tokens, that takes longer than a kernel of its own.
-_MOST_FUSED_CHUNKS, _MOST_MEASURED_CHUNKS, _MOST_FUSED_TOKENS = 3, 8, 2
+_MAX_FUSED_CHUNKS, _MAX_MEASURED_CHUNKS, _MAX_FUSED_TOKENS = 3, 8, 2
 
 
 @dataclass(frozen=True)
 class Kernel:
     tile: Tile  # the smallest that it runs
     integer: bool
-    most_warps: int
+    max_warps: int
     registers: int
     bits: frozenset[int]
     modes: frozenset[str]
@@ -42,7 +42,7 @@ class Kernel:
         warps = multiplying_warps(tile)
         if tile.family != "wgmma":
             return warps, self.registers
-        equal_share = 512 // (self.most_warps // 4 + 1) // 8 * 8
+        equal_share = 512 // (self.max_warps // 4 + 1) // 8 * 8
         return (
             (warps + 4, equal_share)
             if self.registers > equal_share
@@ -72,20 +72,20 @@ def splits_in_cluster(tile: Tile, gpu: Gpu) -> bool:
 
 def may_persist(tile: Tile) -> bool:
     """Whether a plain epilogue lets a block go on to further tiles."""
-    wide = tile.threadblock[0] >= _LEAST_PERSISTENT_TOKENS
+    wide = tile.threadblock[0] >= _MIN_PERSISTENT_TOKENS
     return tile.family == "wgmma" and wide and tile.split_k == 1 and slices(tile) == 1
 
 
-def most_fused_tokens(tile: Tile, problem: Problem, gpu: Gpu) -> int:
+def max_fused_tokens(tile: Tile, problem: Problem, gpu: Gpu) -> int:
     """Up to how many tokens the tile's kernel quantizes its own input."""
     if tile.family not in STREAMING_FAMILIES:
         return 0
     if tile.split_k > 1 and not splits_in_cluster(tile, gpu):
         return 0
     warps = multiplying_warps(tile)
-    by_encoding = _MOST_FUSED_CHUNKS * warps * tile.split_k // problem.chunks
-    by_measuring = _MOST_MEASURED_CHUNKS * warps // problem.chunks
-    return min(_MOST_FUSED_TOKENS, by_encoding, by_measuring)
+    by_encoding = _MAX_FUSED_CHUNKS * warps * tile.split_k // problem.chunks
+    by_measuring = _MAX_MEASURED_CHUNKS * warps // problem.chunks
+    return min(_MAX_FUSED_TOKENS, by_encoding, by_measuring)
 
 
 def stage_bytes(tile: Tile, problem: Problem) -> int:
@@ -124,7 +124,7 @@ def _kernel(row: dict[str, str]) -> Kernel:
     return Kernel(
         tile=Tile((m, n, k), (warp_m, warp_n, warp_k), stages, 1, row["family"]),
         integer=row["input"] == "int8",
-        most_warps=int(row["most_warps"]),
+        max_warps=int(row["max_warps"]),
         registers=int(row["registers"]),
         bits=frozenset(map(int, row["bits"].split())),
         modes=frozenset(row["modes"].split()),

@@ -1,6 +1,5 @@
 """The tiles that can run a product. None of it depends on M: a tile runs any number of tokens."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, lru_cache
@@ -12,7 +11,7 @@ from mixgemm.dispatch.problem import CHUNK, Problem
 from mixgemm.dispatch.tile import Tile
 
 _SPLITS = (2, 3, 4, 8)
-_MOST_TOKENS_TO_SPLIT_FAR = 128  # beyond it, the sums take longer to exchange than a split saves
+_MAX_TOKENS_TO_SPLIT_FAR = 128  # beyond it, the sums take longer to exchange than a split saves
 # Warps, or warpgroups, side by side along N and K: in any tile, and in unsplit ones only.
 _STREAMING = (
     [(1, 4), (1, 6), (1, 8), (2, 2), (2, 8)],
@@ -24,17 +23,8 @@ _ARRANGEMENTS = {
     "mma": ([(1, 1)], []),
     "wgmma": ([(1, 2), (1, 3), (2, 1), (3, 1)], [(1, 1), (2, 2)]),
 }
-_MOST_STAGES = 8
+_MAX_STAGES = 8
 _RESERVED_SHARED_BYTES = 1024  # by the driver, for each block
-
-
-def legal_tiles(problem: Problem, gpu: Gpu) -> tuple[Tile, ...]:
-    """With `batch_invariant`, only those that add in the one order chosen for this weight."""
-    if problem.batch_invariant:
-        from mixgemm.dispatch.invariance import invariant_tiles
-
-        return invariant_tiles(problem, gpu)
-    return tuple(tile_kernels(problem, gpu))
 
 
 def tile_kernels(problem: Problem, gpu: Gpu) -> dict[Tile, Kernel]:
@@ -48,18 +38,6 @@ def layer_of(problem: Problem) -> Problem:
 
 def blocks_by_shared_memory(size: int, gpu: Gpu) -> int:
     return gpu.shared_bytes_per_sm // (size + _RESERVED_SHARED_BYTES)
-
-
-def require_legal(tile: Tile, problem: Problem, gpu: Gpu) -> None:
-    listed = legal_tiles(problem, gpu)
-    if tile in listed:
-        return
-    nearest = sorted(listed, key=lambda other: _distance(tile, other))[:3]
-    call = "this batch-invariant call" if problem.batch_invariant else "this call"
-    raise ValueError(
-        f"tile {tile} cannot run {call} on the {gpu.name}; the nearest that can are "
-        f"{', '.join(map(str, nearest))} (mixgemm.tiles lists them all)"
-    )
 
 
 @lru_cache(maxsize=512)
@@ -81,13 +59,13 @@ def _shapes(kernel: Kernel) -> tuple[Tile, ...]:
     least = kernel.tile
     m, n, k = least.threadblock
     always, unsplit = _ARRANGEMENTS[least.family]
-    splits = _SPLITS if m <= _MOST_TOKENS_TO_SPLIT_FAR else _SPLITS[:1]
+    splits = _SPLITS if m <= _MAX_TOKENS_TO_SPLIT_FAR else _SPLITS[:1]
     tiles = (
         replace(least, threadblock=(m, n * along_n, k * along_k), split_k=split)
         for (along_n, along_k), split in [*product(always + unsplit, [1]), *product(always, splits)]
         if along_k == 1 or k == CHUNK
     )
-    return tuple(tile for tile in tiles if multiplying_warps(tile) <= kernel.most_warps)
+    return tuple(tile for tile in tiles if multiplying_warps(tile) <= kernel.max_warps)
 
 
 def _has_work(tile: Tile, layer: Problem) -> bool:
@@ -111,7 +89,7 @@ def _with_stages(tile: Tile, layer: Problem, gpu: Gpu) -> Iterator[Tile]:
         yield tile
         return
     blocks_wanted = 1
-    for stages in range(_MOST_STAGES, 1, -1):
+    for stages in range(_MAX_STAGES, 1, -1):
         longer = replace(tile, stages=stages)
         blocks = blocks_by_shared_memory(shared_bytes(longer, layer, gpu), gpu)
         if blocks >= blocks_wanted:
@@ -119,12 +97,3 @@ def _with_stages(tile: Tile, layer: Problem, gpu: Gpu) -> Iterator[Tile]:
             if blocks >= 2:
                 return
             blocks_wanted = 2
-
-
-def _distance(a: Tile, b: Tile) -> float:
-    sizes = zip(
-        (*a.threadblock, *a.warp, a.stages, a.split_k),
-        (*b.threadblock, *b.warp, b.stages, b.split_k),
-        strict=True,
-    )
-    return sum(abs(math.log2(x / y)) for x, y in sizes) + 3 * (a.family != b.family)

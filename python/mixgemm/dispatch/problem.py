@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 CHUNK = 128  # K is packed, and divided among blocks, in chunks of this depth
 STRIP = 16  # channels that are packed together
-MOST_EXACT_DEPTH = 1 << 17  # int8 products of this many columns fit int32
+MAX_EXACT_DEPTH = 1 << 17  # int8 products of this many columns fit int32
 
 
 class Problem(NamedTuple):
@@ -43,7 +43,7 @@ class Problem(NamedTuple):
         """The scale mode of the kernels that serve it, by the rule of csrc/device/gemm.h."""
         if not self.integer:
             return self.mode
-        if self.mode == "channel" and (self.input != "int8_row" or self.k > MOST_EXACT_DEPTH):
+        if self.mode == "channel" and (self.input != "int8_row" or self.k > MAX_EXACT_DEPTH):
             return "group"
         nine_bits = self.mode == "group_zero" and self.bits == 8
         return "affine" if nine_bits or self.mode == "small_group" else self.mode

@@ -11,9 +11,10 @@ from functools import cache
 from pathlib import Path
 
 from mixgemm.dispatch.gpus import Gpu
-from mixgemm.dispatch.legal import legal_tiles
+from mixgemm.dispatch.listing import legal_tiles
 from mixgemm.dispatch.problem import Problem
 from mixgemm.dispatch.tile import Tile, parse_tile
+from mixgemm.version import __version__
 
 FORMAT_VERSION = 1
 
@@ -79,8 +80,6 @@ def _layer(problem: Problem) -> str:
 
 def _stamp() -> dict[str, object]:
     """What must not have changed since a file was written."""
-    from mixgemm import __version__
-
     kernels = hashlib.sha256(Path(__file__).with_name("kernels.csv").read_bytes())
     return {"format": FORMAT_VERSION, "mixgemm": __version__, "kernels": kernels.hexdigest()[:16]}
 

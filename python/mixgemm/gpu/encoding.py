@@ -1,8 +1,8 @@
 """The two passes of weight quantization, with the same results as the CPU backend's."""
 
 from mixgemm.arrays import Array, HostArray, download, framework_of, native, view_of
-from mixgemm.codes import count_groups
-from mixgemm.gpu.copies import stage
+from mixgemm.arrays.copies import stage
+from mixgemm.weights.plain import count_groups
 
 
 class GpuEncoder:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from mixgemm.arrays import Array, View, view_of
-from mixgemm.call import Call
+from mixgemm.arrays.quantized_activations import QuantizedActivations, storage_of
 from mixgemm.dispatch import tuned
-from mixgemm.integer.activations import QuantizedActivations, storage_of
+from mixgemm.dispatch.call import Call
 
 # Takes x, the weight's address, bias, residual, out and stream. Gives the result, or None without
 # launching if the plan is stale, or out lies so near an input that the full checks must decide.
@@ -15,7 +15,7 @@ Launcher = Callable[..., Array | None]
 LAUNCHERS: dict[Hashable, Launcher] = {}
 FINGERPRINTS: dict[type, Callable[[Any], Hashable]] = {}  # by the type of an argument
 
-_MOST_LAUNCHERS = 1 << 14
+_MAX_LAUNCHERS = 1 << 14
 
 tuned.on_change(LAUNCHERS.clear)
 
@@ -26,7 +26,7 @@ def remember(form: Hashable, launcher: Launcher, call: Call) -> None:
         if array is not None:
             FINGERPRINTS[type(array)] = call.framework.fingerprint
     if form is not None:
-        if len(LAUNCHERS) >= _MOST_LAUNCHERS:
+        if len(LAUNCHERS) >= _MAX_LAUNCHERS:
             LAUNCHERS.clear()
         LAUNCHERS[form] = launcher
 

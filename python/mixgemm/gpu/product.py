@@ -3,15 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
-from mixgemm.arrays import CPU, NUMPY, Array, View, native, to_numpy, view_of
-from mixgemm.call import Call
+from mixgemm.arrays import CPU, NUMPY, Array, View, native, quantized_activations, to_numpy, view_of
+from mixgemm.arrays.copies import as_matrix, copy_array
+from mixgemm.arrays.quantized_activations import QuantizedActivations
 from mixgemm.dispatch import Gpu, Problem, Tile, choose_tile, describe_gpu, fuses_quantizer
-from mixgemm.gpu.copies import as_matrix, copy_array
+from mixgemm.dispatch.call import Call
 from mixgemm.gpu.launchers import Launcher, make_launcher
-from mixgemm.gpu.storage import native_storage
-from mixgemm.integer import activations
-from mixgemm.integer.activations import QuantizedActivations
-from mixgemm.weight import storage_of
+from mixgemm.weights.gpu_storage import native_storage
+from mixgemm.weights.weight import storage_of
 
 _EPILOGUE_TYPES = ("float16", "bfloat16", "float32")
 
@@ -52,7 +51,7 @@ def run(call: Call) -> tuple[Array, Launcher | None]:
 def _round_trip(call: Call, device: int, tile: Tile, fuses: bool) -> Array:
     def upload(array: Array) -> Array:
         if isinstance(array, QuantizedActivations):
-            return activations.upload(array, NUMPY, device)
+            return quantized_activations.upload(array, NUMPY, device)
         return None if array is None else NUMPY.from_numpy(to_numpy(array), device)
 
     operands = {name: upload(getattr(call, name)) for name in ("x", "bias", "residual")}
@@ -98,7 +97,9 @@ def _run_on_device(call: Call, tile: Tile, fuses: bool) -> tuple[Array, Launcher
 
 def _addressable_input(x: Array | QuantizedActivations) -> tuple[Any, View]:
     """Any two strides will do for x, which the native side rewrites if it must."""
-    view = view_of(activations.storage_of(x)[0] if isinstance(x, QuantizedActivations) else x)
+    view = view_of(
+        quantized_activations.storage_of(x)[0] if isinstance(x, QuantizedActivations) else x
+    )
     matrix = view.as_matrix()
     return as_matrix(x, view.dtype) if matrix is None else (x, matrix)
 

@@ -9,7 +9,6 @@ from weakref import WeakKeyDictionary
 from torch import nn
 from tqdm import tqdm
 
-from mixgemm.codes import check_format
 from mixgemm.torch.linear import (
     QuantLinear,
     check_quantize_input,
@@ -17,6 +16,7 @@ from mixgemm.torch.linear import (
     is_conv1d,
     torch_device,
 )
+from mixgemm.weights.plain import check_format
 
 Model = TypeVar("Model", bound=nn.Module)
 

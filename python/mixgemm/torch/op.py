@@ -5,9 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import mixgemm
-from mixgemm.layout import parse_layout
+from mixgemm.ops import linear as ops
 from mixgemm.torch.epilogue import epilogue_gradient
+from mixgemm.weights.layout import parse_layout
+from mixgemm.weights.weight import QuantizedWeight
 
 # Input features whose weights the backward pass holds as floats at one time.
 _SLAB_FEATURES = 2048
@@ -26,9 +27,9 @@ def linear(
     quantize_input: str | None,
     batch_invariant: bool,
 ) -> Tensor:
-    result: Tensor = mixgemm.linear(
+    result: Tensor = ops.linear(
         x,
-        mixgemm.QuantizedWeight(storage, parse_layout(layout)),
+        QuantizedWeight(storage, parse_layout(layout)),
         bias,
         activation=activation,
         gated=gated,

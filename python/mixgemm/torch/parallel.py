@@ -9,7 +9,7 @@ from torch import Tensor, distributed, nn
 from torch.nn import functional
 
 from mixgemm.torch.linear import QuantLinear, check_bias
-from mixgemm.weight import QuantizedWeight
+from mixgemm.weights.weight import QuantizedWeight
 
 
 class ColumnParallelLinear(nn.Module):

@@ -4,9 +4,9 @@ import os
 from typing import Any
 
 from mixgemm.arrays import dtype_name
-from mixgemm.formats.checkpoint import load
-from mixgemm.formats.optional import require
-from mixgemm.formats.writer import CheckpointWriter
+from mixgemm.checkpoints.checkpoint import load
+from mixgemm.checkpoints.optional import require
+from mixgemm.checkpoints.writer import CheckpointWriter
 from mixgemm.torch.linear import check_quantize_input, torch_device
 from mixgemm.torch.model import quantize_model
 from mixgemm.torch.state import saved_contents

@@ -11,8 +11,8 @@ from transformers.quantizers.base import HfQuantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from mixgemm.arrays.torch_arrays import TORCH
-from mixgemm.formats import native
-from mixgemm.formats.checkpoint import Checkpoint, load
+from mixgemm.checkpoints import mixgemm_format
+from mixgemm.checkpoints.checkpoint import Checkpoint, load
 from mixgemm.torch.linear import QuantLinear, float_weight, is_conv1d
 from mixgemm.torch.state import saved_contents
 
@@ -30,7 +30,7 @@ class MixgemmConfig(QuantizationConfigMixin):
         self.device, self.fuse = device, fuse
 
     def to_dict(self) -> dict[str, Any]:
-        return dict(native.QUANTIZATION_CONFIG)
+        return dict(mixgemm_format.QUANTIZATION_CONFIG)
 
 
 @register_quantizer(METHOD)
@@ -77,9 +77,9 @@ class MixgemmQuantizer(HfQuantizer):
         weights, tensors = saved_contents(model.state_dict())
         descriptions = {}
         for name, weight in weights.items():
-            descriptions[name], arrays = native.encode(name, weight.to_codes())
+            descriptions[name], arrays = mixgemm_format.encode(name, weight.to_codes())
             tensors |= {key: TORCH.wrap(array) for key, array in arrays.items()}
-        return tensors, native.metadata(descriptions)
+        return tensors, mixgemm_format.metadata(descriptions)
 
 
 def mark_quantized(root: nn.Module, quantize_input: str | None) -> None:

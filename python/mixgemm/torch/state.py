@@ -7,7 +7,7 @@ from torch import Tensor
 
 from mixgemm.arrays import HostArray
 from mixgemm.arrays.torch_arrays import TORCH
-from mixgemm.weight import QuantizedWeight, storage_of
+from mixgemm.weights.weight import QuantizedWeight, storage_of
 
 State = dict[str, Tensor]
 

@@ -1,1 +1,1 @@
-"""`tune`: finding the fastest tile for a user's own layers by timing them."""
+"""Timing products, and finding their fastest tiles."""

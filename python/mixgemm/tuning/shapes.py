@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from mixgemm.codes import is_integer
+from mixgemm.weights.plain import is_integer
 
 
 def shapes_in_config(path: Path) -> list[tuple[int, int]]:

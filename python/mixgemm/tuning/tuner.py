@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mixgemm.arrays import resolve_device
-from mixgemm.codes import check_format, is_integer
 from mixgemm.dispatch import Tile, ranked_tiles, tuned
-from mixgemm.product import problem_of
-from mixgemm.quantization import quantize
-from mixgemm.timing.frameworks import find_framework
-from mixgemm.timing.timer import Timer
-from mixgemm.timing.workload import cold_copies, race_tiles
+from mixgemm.ops.linear import problem_of
+from mixgemm.ops.quantization import quantize
+from mixgemm.tuning.recorders import find_framework
 from mixgemm.tuning.shapes import shapes_in_config
+from mixgemm.tuning.timer import Timer
+from mixgemm.tuning.workload import cold_copies, race_tiles
+from mixgemm.weights.plain import check_format, is_integer
 
 TOKENS = tuple(1 << power for power in range(13))
 CANDIDATES = 200  # the cost model's best-ranked tiles

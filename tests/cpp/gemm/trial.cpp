@@ -12,7 +12,7 @@ namespace mixgemm::test {
 namespace {
 
 // Beyond this many multiply-adds, the reference is worked out for a sample of the elements.
-constexpr double kMostReferenceWork = 3e7;
+constexpr double kMaxReferenceWork = 3e7;
 
 // A float64 result, and how far from it a right kernel may land.
 struct Bounded {
@@ -32,15 +32,15 @@ Bounded dot(const Trial& trial, const double* x, const double* weights, const do
   return {sum, 4 * (integer ? 0x1p-19 : unit_roundoff(trial.input)) * std::sqrt(squares)};
 }
 
-Bounded activate(Bounded input, Activation activation) {
+Bounded activate(Bounded input, ActivationFunction activation) {
   const double x = input.value, error = 1.13 * input.error + 2e-6 * std::abs(x);  // steepest slope
   const double inner = std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x);
   switch (activation) {
-    case Activation::kSilu:
+    case ActivationFunction::kSilu:
       return {x / (1 + std::exp(-x)), error};
-    case Activation::kGelu:
+    case ActivationFunction::kGelu:
       return {x * (1 + std::erf(x / std::numbers::sqrt2)) / 2, error};
-    case Activation::kGeluTanh:
+    case ActivationFunction::kGeluTanh:
       return {x * (1 + std::tanh(inner)) / 2, error};
     default:
       return input;
@@ -78,7 +78,7 @@ void launch(const Trial& trial, const Problem& problem) {
 template <class Reference>
 std::string compare(const Trial& trial, TestMatrix& out, Reference reference) {
   const int columns = trial.out_columns(), elements = trial.m * columns;
-  const int stride = static_cast<int>(1.0 * trial.m * trial.n * trial.k / kMostReferenceWork) | 1;
+  const int stride = static_cast<int>(1.0 * trial.m * trial.n * trial.k / kMaxReferenceWork) | 1;
   const double least_step = trial.out_type == Scalar::kFloat16 ? 0x1p-24 : 0x1p-126;
   std::ostringstream report;
   int wrong = 0;
@@ -101,7 +101,7 @@ std::string compare(const Trial& trial, TestMatrix& out, Reference reference) {
   if (wrong) report << wrong << " of " << elements / stride << " elements are wrong\n";
 
   // The contract's bound holds for plain products, given enough elements to average over.
-  const bool plain = trial.activation == Activation::kNone && !trial.gated;
+  const bool plain = trial.activation == ActivationFunction::kNone && !trial.gated;
   const double error = std::sqrt(squared_error / squared_norm);
   if (!wrong && plain && trial.out_type == trial.input && elements >= 1000 &&
       error > (trial.input == Scalar::kFloat16 ? 5e-4 : 3e-3))

@@ -26,7 +26,7 @@ struct Trial {
   Scalar out_type;
   Scalar bias_type = Scalar::kNone;
   Scalar residual_type = Scalar::kNone;
-  Activation activation = Activation::kNone;
+  ActivationFunction activation = ActivationFunction::kNone;
   bool gated = false;
   bool row_scales = false;  // which quantization by rows implies
   bool in_place = false;    // the residual is the output

@@ -18,8 +18,8 @@ struct Launch {
   int shared_bytes = 0;
   Stream stream = nullptr;
   int cluster = 1;
-  bool dependent = false;
-  bool spares_l1 = false;
+  bool pdl = false;
+  bool prefers_l1 = false;
 };
 
 inline std::atomic<int> architecture_limit = 0;

@@ -11,7 +11,7 @@ inline int warp_size() { return emulator::warp_width; }
 using emulator::shared_memory;
 using emulator::sync_block;
 
-inline uint8_t* kept_shared_memory() { return shared_memory(); }
+inline uint8_t* shared_memory_in_register() { return shared_memory(); }
 
 void sync_warp();
 uint32_t shuffle_word(uint32_t value, int lane);

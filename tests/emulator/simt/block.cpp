@@ -12,7 +12,7 @@ constexpr size_t kStackBytes = 128 * 1024 + 9 * 64;
 constexpr int kInstructionsPerTurn = 8;  // on average, when warps are interleaved
 
 std::byte* stack_of(size_t thread) {
-  static const FencedMemory& stacks = *new FencedMemory(kMostThreads * kStackBytes);
+  static const FencedMemory& stacks = *new FencedMemory(kMaxThreads * kStackBytes);
   return stacks.data() + thread * kStackBytes;
 }
 

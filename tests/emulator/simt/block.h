@@ -13,7 +13,7 @@
 
 namespace mixgemm::emulator {
 
-inline constexpr int kMostThreads = 1024;
+inline constexpr int kMaxThreads = 1024;
 
 class Block {
  public:

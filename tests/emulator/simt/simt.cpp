@@ -57,8 +57,8 @@ void check_launch(Index grid, int threads, int shared_bytes) {
   };
   require(grid.x && grid.y && grid.z, "an empty grid");
   require(grid.x < 1u << 31 && std::max(grid.y, grid.z) < 1u << 16, "so large a grid");
-  require(threads >= 1 && threads <= kMostThreads, std::to_string(threads) + " threads");
-  require(shared_bytes >= 0 && shared_bytes <= kMostSharedBytes,
+  require(threads >= 1 && threads <= kMaxThreads, std::to_string(threads) + " threads");
+  require(shared_bytes >= 0 && shared_bytes <= kMaxSharedBytes,
           std::to_string(shared_bytes) + " bytes of shared memory");
   require(warp_width >= 8 && warp_width <= kWidestWarp && std::has_single_bit(0u + warp_width),
           "warps of " + std::to_string(warp_width));

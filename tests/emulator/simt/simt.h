@@ -18,7 +18,7 @@ struct Index {
 inline Index thread_index, block_index, block_shape, grid_shape;
 
 inline constexpr int kWidestWarp = 128;
-inline constexpr int kMostSharedBytes = 163 * 1024;  // as on an A100
+inline constexpr int kMaxSharedBytes = 163 * 1024;  // as on an A100
 
 // Lanes in a warp: a power of two from 8 to kWidestWarp. Set it between launches.
 inline int warp_width = 32;

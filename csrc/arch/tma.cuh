@@ -1,0 +1,64 @@
+// Hopper's bulk tensor copies. One thread starts one; a load reports its bytes to a barrier.
+#pragma once
+
+#include "arch/memory.cuh"
+#include "arch/tensor_map.h"
+
+namespace mixgemm::arch {
+
+// True in one lane of a whole warp. Under it the compiler knows that a copy needs no loop over
+// lanes.
+__device__ inline bool elect_one() {
+  uint32_t elected;
+  asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p;}" : "=r"(elected));
+  return elected;
+}
+
+__device__ inline void prefetch_tensor_map(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
+}
+
+__device__ inline void tma_load(void* to, const TensorMap& map, int x, int y, uint64_t* barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3}], [%4];" ::"r"(shared_address(to)),
+      "l"(&map), "r"(x), "r"(y), "r"(shared_address(barrier))
+      : "memory");
+}
+
+__device__ inline void tma_load(void* to, const TensorMap& map, int x, int y, int z,
+                                uint64_t* barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(shared_address(to)),
+      "l"(&map), "r"(x), "r"(y), "r"(z), "r"(shared_address(barrier))
+      : "memory");
+}
+
+// Each thread that wrote the box calls this, and then meets the storing thread at a barrier.
+__device__ inline void fence_async_proxy() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+__device__ inline void tma_store(const TensorMap& map, int x, int y, int z, const void* from) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];"
+      " cp.async.bulk.commit_group;" ::"l"(&map),
+      "r"(x), "r"(y), "r"(z), "r"(shared_address(from))
+      : "memory");
+}
+
+// Waits until this thread's stores have read their shared memory.
+__device__ inline void wait_for_tma_store_reads() {
+  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+}
+
+// The reverse of load_matrices, transposing each 8 x 8 matrix of 16-bit values.
+__device__ inline void store_matrices_transposed(void* row, const Word4& v) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                   shared_address(row)),
+               "r"(v[0]), "r"(v[1]), "r"(v[2]), "r"(v[3])
+               : "memory");
+}
+
+}  // namespace mixgemm::arch

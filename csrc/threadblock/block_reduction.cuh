@@ -1,0 +1,171 @@
+// Adds up what a block's warps, and the blocks of a split-K, found for one tile of the output.
+//
+// Every warp posts its accumulators to shared memory, as [slice of K][token][pair of channels], and
+// after one barrier the slices are added in order. In a cluster the tokens are then dealt out among
+// the blocks: each total goes to its owner's inbox, where the ranks are added in order. Without
+// clusters the totals go to the workspace, for a second kernel. All of it is float32, with no
+// atomics, and gives the same bits every time.
+#pragma once
+
+#include "arch/cluster.cuh"
+#include "threadblock/epilogue.cuh"
+#include "warp/lane.cuh"
+
+namespace mixgemm {
+
+// The workspace is [rank][token][pair of channels].
+constexpr int64_t workspace_index(const Problem& problem, int rank, int token, int pair) {
+  return (int64_t{rank} * problem.m + token) * problem.weight.strips() * kStripPairs + pair;
+}
+
+// Adds `count` vectors, `stride` pairs apart, in order. The loads of a batch are in flight
+// together.
+template <int Width>
+__device__ inline PairSums<Width> add_in_order(const Float2* first, int count, int64_t stride) {
+  constexpr int kBatch = Width == 1 ? 4 : 2;
+  PairSums<Width> total = *reinterpret_cast<const PairSums<Width>*>(first);
+#pragma unroll 1
+  for (int left = count - 1; left > 0; left -= kBatch) {
+    PairSums<Width> parts[kBatch] = {};
+#pragma unroll
+    for (int b = 0; b < kBatch; ++b) {
+      first += stride;
+      if (b < left) parts[b] = *reinterpret_cast<const PairSums<Width>*>(first);
+    }
+#pragma unroll
+    for (int b = 0; b < kBatch; ++b)
+#pragma unroll
+      for (int i = 0; i < 2 * Width; ++i) total[i / 2][i % 2] += parts[b][i / 2][i % 2];
+  }
+  return total;
+}
+
+// A lone warp runs an instruction every five cycles or so, and the whole GPU waits for the last.
+// So the host works out the layout, and the terms are loaded ahead.
+template <int Width>
+class BlockReduction {
+ public:
+  __device__ BlockReduction(const Schedule& schedule, const BlockPosition& block)
+      : schedule_(schedule),
+        layout_(schedule.reduction),
+        block_(block),
+        tokens_(min(schedule.block_tokens, schedule.problem.m - block.first_token)),
+        row_(layout_.columns.quotient(threadIdx.x)),
+        column_(Width * layout_.columns.remainder(threadIdx.x)),
+        writer_(schedule, block.first_strip * kStripPairs + column_) {
+    const bool idle = row_ >= layout_.rows_at_once || writer_.first_pair() >= schedule.pairs;
+    const int token = row_ * layout_.owners + (schedule.clustered ? block.rank : 0);
+    token_ = idle ? tokens_ : token;
+  }
+
+  // After pdl_wait. The row scales may be in shared memory.
+  __device__ void request_terms(const float* row_scales) {
+    writer_.terms.request_bias();
+    row_scales_ = row_scales;
+    row_scale_ = row_scale(token_);
+  }
+
+  // Tells the cluster that this block runs and has no other use for its inbox.
+  __device__ void expect_peer_partials() const {
+    if constexpr (arch::kHasClusters) {
+      if (!schedule_.clustered) return;
+      if (threadIdx.x == 0) {
+        const int owned = schedule_.split.quotient(tokens_ + layout_.owners - 1 - block_.rank);
+        arch::expect_stores(
+            barrier(), owned * layout_.owners * layout_.columns.value() * sizeof(PairSums<Width>));
+      }
+      arch::cluster_arrive();
+    }
+  }
+
+  // A narrow tile has room only for the tokens that there are.
+  template <int Strips, int Tiles>
+  __device__ void post(const Float4 (&sums)[Strips][Tiles], const WarpPosition& warp) const {
+    const int place = warp.slice * layout_.slice_pairs +
+                      (warp.token + 2 * lane_in_quad()) * layout_.pitch + warp.strip * kStripPairs +
+                      quad_index();
+#pragma unroll
+    for (int i = 0; i < 2 * Tiles; ++i) {
+      const int token = i / 2 * 8 + i % 2;
+      if (Width == 1 && token + 2 * lane_in_quad() >= tokens_) continue;
+#pragma unroll
+      for (int s = 0; s < Strips; ++s)
+        memory()[place + token * layout_.pitch + s * kStripPairs] = {sums[s][i / 2][i % 2],
+                                                                     sums[s][i / 2][2 + i % 2]};
+    }
+  }
+
+  // `sync` is a barrier among the threads that multiply, which all call this.
+  template <class Sync>
+  __device__ void finish(Sync sync) {
+    writer_.terms.resolve();
+    sync();
+    if constexpr (arch::kHasClusters) {
+      if (schedule_.clustered) exchange();
+    }
+    if (schedule_.plain_output) [[likely]] {
+      for_each_token([&](const PairSums<Width>& sums, float row_scale) {
+        writer_.write_plain(block_.first_token + token_, sums, row_scale);
+      });
+    } else {
+      for_each_token([&](const PairSums<Width>& sums, float row_scale) {
+        const int token = block_.first_token + token_;
+        if (!schedule_.workspace) return writer_.write(token, sums, row_scale);
+        const int64_t index =
+            workspace_index(schedule_.problem, block_.rank, token, writer_.first_pair());
+        *reinterpret_cast<PairSums<Width>*>(schedule_.workspace + index) = sums;
+      });
+    }
+  }
+
+ private:
+  __device__ static Float2* memory() { return reinterpret_cast<Float2*>(arch::shared_memory()); }
+
+  __device__ uint64_t* barrier() const {
+    return reinterpret_cast<uint64_t*>(memory() + layout_.barrier_at);
+  }
+
+  __device__ float row_scale(int token) const {
+    return row_scales_ && token < tokens_ ? row_scales_[block_.first_token + token] : 1;
+  }
+
+  template <class Visit>
+  __device__ void for_each_token(Visit visit) {
+    int source =
+        row_ * layout_.pitch + column_ + (schedule_.clustered ? layout_.peer_partials_at : 0);
+#pragma unroll 1
+    for (; token_ < tokens_; token_ += layout_.token_step) {
+      visit(add_in_order<Width>(memory() + source, layout_.final_parts, layout_.final_stride),
+            row_scale_);
+      source += layout_.rows_at_once * layout_.pitch;
+      row_scale_ = row_scale(token_ + layout_.token_step);
+    }
+  }
+
+  // Memory between SMs is slow, so only each block's total crosses it.
+  __device__ void exchange() const {
+    arch::cluster_wait();
+    Float2* inbox =
+        memory() + layout_.peer_partials_at + block_.rank * layout_.final_stride + column_;
+#pragma unroll 1
+    for (int token = row_; token < tokens_ && row_ < layout_.rows_at_once;
+         token += layout_.rows_at_once) {
+      const PairSums<Width> sums = add_in_order<Width>(memory() + token * layout_.pitch + column_,
+                                                       schedule_.slices, layout_.slice_pairs);
+      arch::store_to_block(inbox + schedule_.split.quotient(token) * layout_.pitch, barrier(),
+                           schedule_.split.remainder(token), sums);
+    }
+    arch::wait_for_stores(barrier());
+  }
+
+  const Schedule& schedule_;
+  const ReductionLayout& layout_;
+  BlockPosition block_;
+  int tokens_, row_, column_;
+  OutputWriter<Width> writer_;
+  int token_;  // this thread's next
+  const float* row_scales_ = nullptr;
+  float row_scale_ = 1;
+};
+
+}  // namespace mixgemm

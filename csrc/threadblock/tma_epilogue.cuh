@@ -1,0 +1,113 @@
+// A warpgroup's way out for plain or SiLU-gated output: finish the values in registers, transpose
+// them into shared memory, and leave the rest to a bulk copy that overlaps the next tile.
+#pragma once
+
+#include "arch/tma.cuh"
+#include "threadblock/epilogue.cuh"
+#include "warp/warpgroup_mma.cuh"
+
+namespace mixgemm {
+
+// The box is [lower, upper][token][pair], its rows swizzled at their own width. Gated output
+// is its lower half alone.
+template <class Config>
+class TmaEpilogue {
+  static constexpr int kStrips = kGroupWarpStrips<Config>;
+  static constexpr int kTokens = Config::kWarpTokens;
+
+ public:
+  static constexpr int kPairs = Config::kWarpChannels / 2;
+  static constexpr int kRowBytes = 2 * kPairs;
+  static constexpr int kBytes = 2 * kTokens * kRowBytes;
+
+  // `strip` is the warp's first.
+  __device__ static void store(const Schedule& schedule, const arch::TensorMap& map, uint8_t* boxes,
+                               const WarpgroupSums<Config>& sums, int first_token, int strip) {
+    const int group = threadIdx.x / 128;
+    const bool leader = threadIdx.x % 128 == 0;
+    uint8_t* box = boxes + group * kBytes;
+    ChannelTerms<kStrips> terms(schedule, strip * kStripPairs + quad_index(), kStripPairs);
+    terms.request_bias();
+    const RowScales rows(schedule.problem, first_token);
+    if (leader) arch::wait_for_tma_store_reads();
+    arch::sync_threads(kFirstBarrier + group, 128);
+    terms.resolve();
+    if constexpr (!Config::kInteger) {
+      if (schedule.problem.epilogue.gated)
+        fill<typename Config::Input, true>(box, sums, terms, rows);
+      else
+        fill<typename Config::Input>(box, sums, terms, rows);
+    } else if (schedule.problem.epilogue.out_type == Scalar::kFloat16) {
+      fill<Half>(box, sums, terms, rows);
+    } else {
+      fill<Bfloat16>(box, sums, terms, rows);
+    }
+    arch::fence_async_proxy();
+    arch::sync_threads(kFirstBarrier + group, 128);
+    if (leader) arch::tma_store(map, strip * kStripPairs, first_token, 0, box);
+  }
+
+  // Shared memory must outlive the copy.
+  __device__ static void finish() {
+    if (threadIdx.x % 128 == 0) arch::wait_for_tma_store_reads();
+  }
+
+ private:
+  static constexpr int kFirstBarrier = 2;
+
+  static constexpr int kScaleWords = Config::kInteger ? ceil_div(kTokens, 32) : 1;
+
+  // The tile's row scales, spread over a warp's lanes so that all the loads are in flight at once.
+  struct RowScales {
+    float words[kScaleWords];
+
+    __device__ RowScales(const Problem& problem, int first_token) {
+      const float* scales = Config::kInteger ? problem.epilogue.row_scales : nullptr;
+#pragma unroll
+      for (int i = 0; i < kScaleWords; ++i)
+        words[i] = scales ? scales[min(first_token + 32 * i + lane_index(), problem.m - 1)] : 1;
+    }
+
+    __device__ float at(int tile, int odd) const {
+      if constexpr (!Config::kInteger) return 1;
+      return arch::shuffle(words[tile / 4 % kScaleWords], tile % 4 * 8 + 2 * lane_in_quad() + odd);
+    }
+  };
+
+  template <class T, bool Gated = false>
+  __device__ static void fill(uint8_t* box, const WarpgroupSums<Config>& sums,
+                              const ChannelTerms<kStrips>& terms, const RowScales& rows) {
+    // Matrix i of a stmatrix is half i % 2 of token tile i / 2.
+    const int lane = lane_index(), row = lane / 16 * 8 + lane % 8;
+    const int swizzle = kRowBytes == 128 ? row % 8 : row % 8 / 2;
+    uint8_t* start = box + (lane / 8 % 2 * kTokens + row) * kRowBytes;
+#pragma unroll
+    for (int tile = 0; tile < Config::kTokenTiles; tile += 2) {
+      const float scales[2][2] = {{rows.at(tile, 0), rows.at(tile, 1)},
+                                  {rows.at(tile + 1, 0), rows.at(tile + 1, 1)}};
+#pragma unroll
+      for (int s = 0; s < kStrips; ++s) {
+        Word4 matrices;
+#pragma unroll
+        for (int t = 0; t < 2; ++t) {
+          Float4 values;
+#pragma unroll
+          for (int i = 0; i < 4; ++i)
+            values[i] = terms.apply(sums[s][tile + t][i], s, i / 2, scales[t][i % 2]);
+#pragma unroll
+          for (int i = 0; i < 2; ++i)
+            if constexpr (Gated)
+              values[i] =
+                  arch::multiply(activate(values[i], ActivationFunction::kSilu), values[2 + i]);
+          matrices[2 * t] = arch::pack_pair<T>(values[0], values[1]);
+          matrices[2 * t + 1] = Gated ? 0 : arch::pack_pair<T>(values[2], values[3]);
+        }
+        const int unit = threadIdx.x / 32 % 4 * kStrips + s;
+        arch::store_matrices_transposed(start + 8 * tile * kRowBytes + 16 * (unit ^ swizzle),
+                                        matrices);
+      }
+    }
+  }
+};
+
+}  // namespace mixgemm

@@ -1,0 +1,97 @@
+"""The orders in which checkpoints pack codes, and their unpacking.
+
+A bit stream holds field i at bit i * bits of little-endian words, low bits first.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from mixgemm.arrays import NUMPY, DeviceArray, HostArray, native
+from mixgemm.checkpoints.stored import ceil_div
+
+_AWQ_NIBBLE_OF_COLUMN = [0, 4, 1, 5, 2, 6, 3, 7]
+
+
+def widened(bits: int) -> int:
+    """The narrowest width that the kernels have for codes of `bits` bits."""
+    return 4 if bits <= 4 else 8
+
+
+def unpack_rows(streams: HostArray, bits: int, count: int) -> HostArray:
+    """The first `count` fields of each row's bit stream, one to a byte."""
+    data = np.ascontiguousarray(streams).view(np.uint8)
+    if bits == 8:
+        return data[:, :count].copy()
+    if bits == 4:
+        pairs = data.astype("<u2")
+        pairs |= pairs << 4
+        pairs &= 0x0F0F
+        return pairs.view(np.uint8)[:, :count]
+    # Eight fields fill `bits` bytes, so each of the eight lies at a fixed place in its run.
+    rows, runs = len(data), ceil_div(count, 8)
+    data = data[:, : runs * bits]
+    data = np.pad(data, ((0, 0), (0, runs * bits - data.shape[1]))).reshape(rows, runs, bits)
+    fields = np.empty((rows, runs, 8), np.uint8)
+    for place in range(8):
+        byte, shift = divmod(place * bits, 8)
+        fields[..., place] = data[..., byte] >> shift
+        if shift + bits > 8:
+            fields[..., place] |= data[..., byte + 1] << (8 - shift)
+    fields &= (1 << bits) - 1
+    return fields.reshape(rows, -1)[:, :count]
+
+
+def unpack_awq(words: HostArray) -> HostArray:
+    """Fields [N, rows] from words [rows, N / 8], which hold columns 0, 2, 4, 6, 1, 3, 5, 7."""
+    columns = np.ascontiguousarray(words.T)  # Whole words are the cheapest thing to transpose.
+    fields = np.empty((len(columns), 8, len(words)), np.uint8)
+    for column, nibble in enumerate(_AWQ_NIBBLE_OF_COLUMN):
+        fields[:, column] = columns >> (4 * nibble)
+    fields &= 15
+    return fields.reshape(-1, len(words))
+
+
+def pack_rows(codes: HostArray, bits: int) -> HostArray:
+    """Each row of 4- or 8-bit codes as a bit stream, padded with zeros to a whole byte."""
+    if bits == 8:
+        return codes
+    streams = codes[:, 0::2].copy()
+    streams[:, : codes.shape[1] // 2] |= codes[:, 1::2] << 4
+    return streams
+
+
+@dataclass(frozen=True)
+class PackedCodes:
+    """Codes [N, K] as a file holds them, so that they can travel to a GPU before they widen.
+
+    rows:     [N, any], a bit stream along each row
+    columns:  [words, N] of 32 bits, a bit stream down each column
+    awq:      [K, N / 8] of 32 bits, eight columns interleaved in each word
+    """
+
+    data: HostArray
+    order: Literal["rows", "columns", "awq"]
+    bits: int
+    shape: tuple[int, int]
+    bias: int = 0  # Added to each field modulo 256, which makes signed codes unsigned.
+
+    def unpack(self) -> HostArray:
+        if self.order == "awq":
+            codes = unpack_awq(self.data)
+        else:
+            streams = self.data if self.order == "rows" else self.data.T
+            codes = unpack_rows(streams, self.bits, self.shape[1])
+        if self.bias:
+            codes += np.uint8(self.bias)
+        return np.ascontiguousarray(codes)
+
+    def unpack_on_gpu(self, device: int) -> DeviceArray:
+        data = NUMPY.from_numpy(self.data, device)
+        codes: DeviceArray = NUMPY.empty(self.shape, "uint8", device)
+        stream = NUMPY.current_stream(device)
+        native().unpack_checkpoint_codes(
+            data.view, codes.view, self.order, self.bits, self.bias, stream
+        )
+        return codes

@@ -1,0 +1,106 @@
+"""`load`, and the lazy mappings that it returns."""
+
+import os
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mixgemm.arrays import CPU, HostArray, device_name, resolve_device
+from mixgemm.checkpoints import gguf_models, onnx_models, safetensors_models
+from mixgemm.checkpoints.bit_streams import PackedCodes
+from mixgemm.checkpoints.config import read_model_config
+from mixgemm.checkpoints.locate import Location, locate
+from mixgemm.checkpoints.stored import Contents, StoredTensor
+from mixgemm.weights.weight import QuantizedWeight
+
+
+class Tensors(Mapping[str, HostArray]):
+    """A checkpoint's unquantized tensors. Each look-up reads one into a new NumPy array."""
+
+    def __init__(self, stored: Mapping[str, StoredTensor]) -> None:
+        self.stored = stored
+
+    def __getitem__(self, name: str) -> HostArray:
+        return np.array(self.stored[name].view())
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.stored
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.stored)
+
+    def __len__(self) -> int:
+        return len(self.stored)
+
+
+class Checkpoint(Mapping[str, QuantizedWeight]):
+    """Quantized layers by name. Each look-up reads and packs one, and nothing is cached.
+
+    `tensors` holds everything else, biases included; `layers` describes each layer as stored.
+    """
+
+    def __init__(self, location: Location, contents: Contents, device: str) -> None:
+        self.folder = location.folder.absolute()
+        self.format = contents.format
+        self.layers = contents.layers
+        self.tensors = Tensors(contents.tensors)
+        self.container_metadata = contents.metadata
+        self._device = device
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        """The model's config.json; empty if there is none."""
+        return read_model_config(self.folder)
+
+    def read(self, name: str, device: object) -> QuantizedWeight:
+        """The layer `name` on `device`."""
+        layer, place = self.layers[name], resolve_device(device)
+        arguments = layer.decode()
+        if isinstance(codes := arguments["codes"], PackedCodes):
+            arguments["codes"] = codes.unpack() if place == CPU else codes.unpack_on_gpu(place)
+        zeros = arguments.get("zeros")
+        if self.format != "mixgemm" and np.all(zeros == 1 << (arguments["bits"] - 1)):
+            del arguments["zeros"]  # The default needs no storage.
+        try:
+            return QuantizedWeight.from_codes(
+                **arguments, group_size=layer.group_size, device=device_name(place)
+            )
+        except ValueError as error:
+            raise layer.parts[0].error(f"belongs to an invalid layer: {error}") from error
+
+    def __getitem__(self, name: str) -> QuantizedWeight:
+        return self.read(name, self._device)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.layers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.layers)
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+    def __repr__(self) -> str:
+        return (
+            f"<{self.format} checkpoint in {self.folder}: {len(self)} quantized layers, "
+            f"{len(self.tensors)} other tensors>"
+        )
+
+
+def load(path: str | os.PathLike[str], *, device: object = "auto") -> Checkpoint:
+    """Opens a GPTQ, AWQ, compressed-tensors, ONNX, GGUF or mixgemm checkpoint.
+
+    `path` is a file, a folder or a Hugging Face model's name. Only headers are read here, and
+    checked against the config; a layer is read when it is looked up.
+    """
+    place = device_name(resolve_device(device))
+    location = locate(path)
+    if location.container == "gguf":
+        contents = gguf_models.read(location.entry)
+    elif location.container == "onnx":
+        contents = onnx_models.read(location.entry)
+    else:
+        contents = safetensors_models.read(location)
+    return Checkpoint(location, contents, place)

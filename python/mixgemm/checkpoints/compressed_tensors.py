@@ -1,0 +1,141 @@
+"""compressed-tensors checkpoints with integer weights, packed or one to a byte.
+
+Their codes and zeros are signed. Packed fields are already biased by 2 ** (bits - 1); the
+unpacked ones get the bias of the width that they are widened to.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from mixgemm.arrays import HostArray
+from mixgemm.checkpoints.bit_streams import PackedCodes, unpack_rows, widened
+from mixgemm.checkpoints.config import Settings
+from mixgemm.checkpoints.stored import (
+    FLOAT_TYPES,
+    INDEX_TYPES,
+    WORD_TYPES,
+    Layer,
+    StoredTensor,
+    ceil_div,
+    grouping,
+    scattered_groups,
+    sibling,
+)
+
+_FORMATS = ("pack-quantized", "int-quantized", "naive-quantized")
+
+
+def read_layers(tensors: Mapping[str, StoredTensor], settings: Settings) -> dict[str, Layer]:
+    settings.choice("format", (*_FORMATS, "mixed-precision"), "mixed-precision")
+    if settings.section("transform_config").values.get("config_groups"):
+        raise settings.error("transform_config rotates the weights, which is not supported")
+    sparsity = settings.section("sparsity_config").get("format", str, "dense")
+    if sparsity != "dense":
+        raise settings.error(f"sparsity_config format {sparsity!r} is not supported")
+    marks = (".weight_packed", ".weight_scale")
+    names = dict.fromkeys(name.rpartition(".")[0] for name in tensors if name.endswith(marks))
+    return {name: _layer(name, tensors, settings) for name in names}
+
+
+def _match_rank(name: str, target: Any, settings: Settings) -> int | None:
+    """0 for the exact name, 1 for a pattern, 2 for the class that the name suggests."""
+    if not isinstance(target, str):
+        raise settings.error(f"targets and ignore must hold strings, got {target!r:.40}")
+    if target.startswith("re:"):
+        try:
+            return 1 if re.match(target[3:], name) else None
+        except re.error as error:
+            raise settings.error(f"pattern {target!r} is invalid: {error}") from error
+    module_class = "embedding" if "embed" in name.rpartition(".")[2] else "linear"
+    return 0 if target == name else 2 if target.strip().lower() == module_class else None
+
+
+def _scheme_of(name: str, scales: StoredTensor, settings: Settings) -> Settings:
+    for target in settings.get("ignore", list, []):
+        if _match_rank(name, target, settings) in (0, 1):
+            raise scales.error(f"belongs to a quantized layer, but the config ignores {target!r}")
+    matches = []
+    for label, group in settings.get("config_groups", dict).items():
+        scheme = Settings.parse(settings.file, group, label)
+        for target in scheme.get("targets", list):
+            if (rank := _match_rank(name, target, settings)) is not None:
+                matches.append((rank, target, scheme))
+    if not matches:
+        raise scales.error("belongs to a layer that no target in config_groups matches")
+    return min(matches, key=lambda match: match[:2])[2]
+
+
+def _packed_shape(codes: StoredTensor, stated: StoredTensor, bits: int) -> tuple[int, int]:
+    stated.expect(INDEX_TYPES, (2,), given="pack-quantized")
+    n, k = map(int, stated.view())
+    codes.matrix_shape()
+    dense, padded = ceil_div(k * bits, 32), ceil_div(k, 32 // bits)
+    if 32 % bits and codes.shape == (n, padded):
+        raise codes.error(f"may pad each word of {bits}-bit codes, which is not supported")
+    codes.expect(WORD_TYPES, (n, dense), given=f"num_bits={bits} with weight_shape {[n, k]}")
+    return n, k
+
+
+def _layer(name: str, tensors: Mapping[str, StoredTensor], settings: Settings) -> Layer:
+    mark = tensors.get(f"{name}.weight_packed") or tensors[f"{name}.weight_scale"]
+    scales = sibling(tensors, mark, f"{name}.weight_scale")
+    scheme = _scheme_of(name, scales, settings)
+    layout = scheme.choice("format", _FORMATS, settings.values.get("format"))
+    weights = scheme.section("weights")
+    weights.choice("type", ("int",), "int")
+    bits = weights.choice("num_bits", range(2, 9), 8)
+    stated_size = weights.get("group_size", int, -1)
+    implied = (
+        "group" if stated_size > 0 else "channel" if "group_size" in weights.values else "tensor"
+    )
+    strategy = weights.choice("strategy", ("group", "channel", "tensor"), implied)
+
+    packed = layout == "pack-quantized"
+    bias = 1 << ((bits if packed else widened(bits)) - 1)
+    codes = sibling(tensors, scales, f"{name}.weight_packed" if packed else f"{name}.weight")
+    stated_shape = sibling(tensors, codes, f"{name}.weight_shape") if packed else None
+    n, k = _packed_shape(codes, stated_shape, bits) if stated_shape else codes.matrix_shape()
+    group_size, groups = grouping(codes, k, stated_size if strategy == "group" else None)
+    given = f"{layout} with num_bits={bits}, strategy={strategy}, group_size={stated_size}, K={k}"
+    if not packed:
+        codes.expect((np.int8,), (n, k), given=given)
+    shapes = [(1,), (), (1, 1)] if strategy == "tensor" else [(n, groups)]
+    scales.expect(FLOAT_TYPES, *shapes, given=given)
+
+    zeros = tensors.get(f"{name}.weight_zero_point")
+    if not weights.get("symmetric", bool, True):
+        zeros = sibling(tensors, codes, f"{name}.weight_zero_point")
+    if zeros and (zeros.dtype == np.int8 or not packed):
+        zeros.expect((np.int8,), *shapes, given=given)
+    elif zeros:
+        zeros.expect(WORD_TYPES, (ceil_div(n * bits, 32), groups), given=given)
+    index = tensors.get(f"{name}.weight_g_idx")
+    if weights.values.get("actorder") in ("group", "dynamic", True):
+        index = sibling(tensors, codes, f"{name}.weight_g_idx")
+    if index:
+        index.expect(INDEX_TYPES, (k,), given=given)
+
+    def zero_points() -> HostArray:
+        if zeros is None:
+            return np.full((), bias, np.uint8)
+        if zeros.dtype == np.int8:
+            return zeros.view().astype(np.int16) + bias
+        return unpack_rows(zeros.view().T, bits, n).T
+
+    def decode() -> dict[str, Any]:
+        unassigned = index is not None and (index.view() == -1).all()
+        return {
+            "codes": PackedCodes(codes.view(), "rows", bits, (n, k))
+            if packed
+            else PackedCodes(codes.view(), "rows", 8, (n, k), bias=bias),
+            "bits": widened(bits),
+            "scales": np.broadcast_to(scales.view(), (n, groups)),
+            "zeros": np.broadcast_to(zero_points(), (n, groups)),
+            "group_index": None if unassigned else scattered_groups(index, group_size),
+        }
+
+    parts = [part for part in (codes, scales, zeros, index, stated_shape) if part]
+    return Layer(layout, (n, k), bits, group_size, parts, decode)

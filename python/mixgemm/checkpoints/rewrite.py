@@ -1,0 +1,60 @@
+"""Copying a checkpoint into our own format, a shard at a time."""
+
+import shutil
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+from tqdm import tqdm
+
+from mixgemm.checkpoints.checkpoint import Checkpoint
+from mixgemm.checkpoints.locate import is_side_file
+from mixgemm.checkpoints.stored import Layer, StoredTensor
+from mixgemm.checkpoints.writer import CheckpointWriter, write_json
+from mixgemm.weights.weight import QuantizedWeight
+
+# Gives the layer that is to replace a plain tensor, or None to keep the tensor.
+Quantizer = Callable[[StoredTensor], QuantizedWeight | None]
+
+
+def rewrite(
+    source: Checkpoint, destination: Path, *, overwrite: bool, quantizer: Quantizer | None = None
+) -> None:
+    work: list[tuple[Path, str, Layer | StoredTensor]] = [
+        *((layer.parts[0].file, name, layer) for name, layer in source.layers.items()),
+        *((tensor.file, name, tensor) for name, tensor in source.tensors.stored.items()),
+    ]
+    work.sort(key=lambda entry: entry[0])
+    total = sum(stored.nbytes for *_, stored in work)
+    with (
+        CheckpointWriter(destination, config=source.config, overwrite=overwrite) as writer,
+        tqdm(total=total, unit="B", unit_scale=True, leave=False) as progress,
+    ):
+        _copy_side_files(source, writer)
+        current_file = None
+        for file, name, stored in work:
+            if file != current_file and source.format != "onnx":  # Its files are not shards.
+                writer.end_shard()
+            current_file = file
+            if not isinstance(stored, StoredTensor):
+                writer.add_weight(name, source.read(name, "cpu"))
+            elif quantizer and (weight := quantizer(stored)) is not None:
+                writer.add_weight(name.removesuffix(".weight"), weight)
+            else:
+                writer.add_tensor(name, stored.view())
+            progress.update(stored.nbytes)
+
+
+def _copy_side_files(source: Checkpoint, writer: CheckpointWriter) -> None:
+    if writer.is_file:
+        if source.config:
+            warnings.warn(
+                f"{writer.path.name} holds only the weights; name a folder to keep the config too",
+                stacklevel=2,
+            )
+        return
+    for file in source.folder.iterdir():
+        if file.is_file() and is_side_file(file) and file.name.lower() != "config.json":
+            shutil.copyfile(file, writer.staging / file.name)
+    if metadata := source.container_metadata():  # A GGUF file's config and tokenizer.
+        write_json(writer.staging / f"{source.format}_metadata.json", metadata)

@@ -1,0 +1,67 @@
+"""Round-to-nearest weight quantization. The scales come from this file on every backend."""
+
+import numpy as np
+
+from mixgemm.arrays import CPU, FLOAT_TYPES, Array, HostArray, framework_of, numpy_dtype, view_of
+from mixgemm.cpu.encoding import CpuEncoder
+from mixgemm.gpu.encoding import GpuEncoder
+from mixgemm.weights.plain import PlainWeight, check_format, check_matrix
+from mixgemm.weights.weight import QuantizedWeight, pack_weight, place_of
+
+
+def quantize(
+    w: Array,
+    *,
+    bits: int = 4,
+    group_size: int | None = 128,
+    symmetric: bool = True,
+    device: object = "auto",
+) -> QuantizedWeight:
+    """Quantizes a float [N, K] weight in groups along K, or per channel if `group_size` is None.
+
+    A symmetric scale is the value of largest magnitude over `-2**(bits-1)`. An asymmetric one
+    spans the group's minimum to its maximum, 0 included, with an integer zero point.
+    """
+    bits, group_size = check_format(bits, group_size)
+    _, k = check_matrix(w, "w", FLOAT_TYPES)
+    place, framework = place_of(w, device), framework_of(w)
+    span = min(group_size or k, k)
+    encoder = CpuEncoder(w, span) if place == CPU else GpuEncoder(w, span, place)
+    lows, highs = encoder.ranges()
+    _reject_non_finite(lows, highs)
+    scales, zeros = choose_scales(lows, highs, bits, symmetric, view_of(w).dtype)
+    codes = encoder.encode(scales, zeros, bits)
+    return pack_weight(PlainWeight(codes, scales, bits, group_size, zeros), place, framework)
+
+
+def choose_scales(
+    lows: HostArray, highs: HostArray, bits: int, symmetric: bool, weight_dtype: str
+) -> tuple[HostArray, HostArray | None]:
+    """The stored scales and zero points of groups whose float32 ranges, with 0, are given."""
+    if symmetric:
+        extremes = np.where(highs > -lows, -highs, np.abs(lows))
+        return _narrow(extremes / (1 << (bits - 1)), weight_dtype), None
+    largest_code = (1 << bits) - 1
+    with np.errstate(over="ignore"):
+        exact = np.abs(highs - lows) / largest_code
+    if (overflowed := np.isinf(exact)).any():
+        exact[overflowed] = highs[overflowed] / largest_code - lows[overflowed] / largest_code
+    scales = _narrow(exact, weight_dtype)
+    stored = scales.astype(np.float32)
+    zeros = np.divide(-lows, stored, out=np.zeros_like(lows), where=stored != 0)
+    return scales, np.rint(zeros).clip(0, largest_code).astype(np.uint8)
+
+
+def _narrow(scales: HostArray, weight_dtype: str) -> HostArray:
+    if weight_dtype == "bfloat16":
+        return scales.astype(numpy_dtype("bfloat16"))
+    sizes, half = np.abs(scales), np.finfo(np.float16)
+    subnormal = (sizes < float(half.smallest_normal)) & (sizes > 0)
+    return scales if subnormal.any() or sizes.max() > float(half.max) else scales.astype(np.float16)
+
+
+def _reject_non_finite(lows: HostArray, highs: HostArray) -> None:
+    finite = np.isfinite(lows) & np.isfinite(highs)
+    if not finite.all():
+        row = np.argwhere(~finite)[0, 0]
+        raise ValueError(f"w holds NaN or infinity in row {row}; it must be finite in float32")

@@ -1,1 +1,0 @@
-"""The one timer, behind `mixgemm bench`, the tuner and the project's benchmarks."""

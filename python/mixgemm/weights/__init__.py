@@ -1,0 +1,1 @@
+"""Quantized weights: their formats, and how each device stores them."""

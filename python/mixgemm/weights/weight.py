@@ -1,0 +1,163 @@
+"""A quantized weight, packed for the device that holds it."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from mixgemm.arrays import (
+    CPU,
+    NUMPY,
+    Array,
+    Framework,
+    HostArray,
+    device_name,
+    framework_of,
+    resolve_device,
+    to_numpy,
+    view_of,
+)
+from mixgemm.weights import cpu_storage, gpu_storage
+from mixgemm.weights.layout import WeightLayout
+from mixgemm.weights.plain import PlainWeight, check_plain_weight, is_integer
+
+
+class QuantizedWeight:
+    """An immutable [N, K] matrix of 4-bit or 8-bit codes with their scales.
+
+    Make one with `quantize`, `QuantizedWeight.from_codes` or `load`.
+    """
+
+    def __init__(self, storage: Array, layout: WeightLayout) -> None:
+        view = view_of(storage, "storage", ("uint8",))
+        if view[1:3] != ((layout.nbytes,), (1,)) or (view.device == CPU) != (not layout.packing):
+            raise ValueError(
+                f"storage of shape {view.shape} on {device_name(view.device)} was not packed as "
+                f"{layout}; move a weight with its own to()"
+            )
+        self._storage = storage
+        self._layout = layout
+        self._pointer = view.pointer
+        self._device = view.device
+        self._form = f"{layout.text} on {view.device}"  # shared by weights that run alike
+
+    @staticmethod
+    def from_codes(
+        codes: Array,
+        scales: Array | None,
+        *,
+        bits: int,
+        group_size: int | None,
+        zeros: Array | None = None,
+        offsets: Array | None = None,
+        group_index: Array | None = None,
+        device: object = "auto",
+    ) -> "QuantizedWeight":
+        """Packs `W = (codes - zeros) * scales + offsets`.
+
+        `codes` is uint8 [N, K]; `scales`, `zeros` and `offsets` are [N, groups]. `zeros` defaults
+        to 0 when `offsets` is given, else to `2**(bits-1)`; `scales=None` means the bare integers.
+        `group_index` [K] assigns columns to groups, which otherwise run consecutively.
+        """
+        plain = check_plain_weight(codes, scales, bits, group_size, zeros, offsets, group_index)
+        return pack_weight(plain, place_of(codes, device), framework_of(codes))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._layout.n, self._layout.k
+
+    @property
+    def bits(self) -> int:
+        return self._layout.bits
+
+    @property
+    def group_size(self) -> int | None:
+        return self._layout.group_size
+
+    @property
+    def nbytes(self) -> int:
+        return self._layout.nbytes
+
+    @property
+    def device(self) -> str:
+        return device_name(self._device)
+
+    def dequantize(self) -> HostArray:
+        """The values, as a float32 NumPy array [N, K]."""
+        return self._unpack().dequantize()
+
+    def to_codes(self) -> dict[str, Any]:
+        """The keyword arguments of `from_codes` that give this weight, as NumPy arrays."""
+        return self._unpack().arguments()
+
+    def to(self, device: object) -> "QuantizedWeight":
+        """This weight on `device`; itself if it is already there."""
+        return move_weight(self, place_of(self._storage, device), framework_of(self._storage))
+
+    def shard(self, rank: int, world_size: int, *, axis: int) -> "QuantizedWeight":
+        """Part `rank` of `world_size` along N (axis 0) or K (axis 1), cut as `array_split` cuts."""
+        if not is_integer(axis) or not -2 <= axis <= 1:
+            raise ValueError(f"axis={axis!r}: use 0 to split N, or 1 to split K")
+        length = self.shape[axis]
+        if not is_integer(world_size) or not 1 <= world_size <= length:
+            raise ValueError(f"world_size={world_size!r}: use 1 to {length}, the axis's length")
+        if not is_integer(rank) or not 0 <= rank < world_size:
+            raise ValueError(f"rank={rank!r}: use 0 to {world_size - 1}")
+        size, longer = divmod(length, world_size)
+        part = slice(*(r * size + min(r, longer) for r in (rank, rank + 1)))
+        whole = self._unpack()
+        plain = whole.slice_columns(part) if axis % 2 else whole.slice_rows(part)
+        return pack_weight(plain, self._device, framework_of(self._storage))
+
+    def __repr__(self) -> str:
+        return (
+            f"QuantizedWeight(shape={self.shape}, bits={self.bits}, "
+            f"group_size={self.group_size}, device={self.device!r})"
+        )
+
+    def __reduce__(self) -> tuple[Callable[[], "QuantizedWeight"], tuple[()]]:
+        """Pickles in plain order. A GPU weight returns to the reader's GPU, or else its CPU."""
+        device = "cpu" if self._device == CPU else "auto"
+        return partial(QuantizedWeight.from_codes, **self.to_codes(), device=device), ()
+
+    def __deepcopy__(self, memo: object) -> "QuantizedWeight":
+        return _copy_weight(self, self._device, framework_of(self._storage))
+
+    def _unpack(self) -> PlainWeight:
+        if self._device == CPU:
+            return cpu_storage.unpack(to_numpy(self._storage), self._layout)
+        return gpu_storage.unpack(self._storage, self._layout)
+
+
+def place_of(array: Array, device: object) -> int:
+    """Where a weight made from `array` goes, given a `device=` argument."""
+    origin = view_of(array).device
+    is_numpy = origin == CPU and framework_of(array) is NUMPY
+    return resolve_device(device, None if is_numpy else origin)
+
+
+def pack_weight(plain: PlainWeight, device: int, framework: Framework) -> QuantizedWeight:
+    if device != CPU:
+        return QuantizedWeight(*gpu_storage.pack(plain, device, framework))
+    storage, layout = cpu_storage.pack(plain)
+    return QuantizedWeight(framework.wrap(storage), layout)
+
+
+def move_weight(weight: QuantizedWeight, device: int, framework: Framework) -> QuantizedWeight:
+    """`weight` on `device`, in memory that `framework` owns."""
+    if device == weight._device and framework is framework_of(weight._storage):
+        return weight
+    return _copy_weight(weight, device, framework)
+
+
+def _copy_weight(weight: QuantizedWeight, device: int, framework: Framework) -> QuantizedWeight:
+    storage, layout = storage_of(weight)
+    if device == weight._device == CPU:
+        return QuantizedWeight(framework.wrap(to_numpy(storage).copy()), layout)
+    if CPU in (device, weight._device):
+        return pack_weight(weight._unpack(), device, framework)
+    return QuantizedWeight(gpu_storage.clone(storage, device, framework), layout)
+
+
+def storage_of(weight: QuantizedWeight) -> tuple[Array, WeightLayout]:
+    """The flat uint8 array and its description: the constructor's arguments."""
+    return weight._storage, weight._layout
