@@ -14,6 +14,11 @@ struct Bfloat16 {
   uint16_t bits;
 };
 
+// FP8 with four exponent and three mantissa bits. It reaches 448, and has NaNs but no infinities.
+struct E4m3 {
+  uint8_t bits;
+};
+
 // An element type that is known only at run time.
 enum class Scalar {
   kNone,
