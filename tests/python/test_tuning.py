@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -94,7 +95,14 @@ def test_later_runs_add_to_the_file(folder):
     tuned.store(GPU, {PROBLEM: TUNED})
     tuned.store(GPU, {other: TUNED})
     assert tuned.lookup(PROBLEM, GPU) == tuned.lookup(other, GPU) == TUNED
-    assert list(folder.iterdir()) == [tuned.path_for(GPU)]
+    assert [path for path in folder.iterdir() if path.suffix != ".lock"] == [tuned.path_for(GPU)]
+
+
+def test_tuners_that_run_at_once_keep_all_their_entries():
+    problems = [PROBLEM._replace(n=64 * i) for i in range(1, 61)]
+    with ThreadPoolExecutor(4) as tuners:
+        list(tuners.map(lambda problem: tuned.store(GPU, {problem: TUNED}), problems))
+    assert len(json.loads(tuned.path_for(GPU).read_text())["tiles"]) == len(problems)
 
 
 def test_a_failed_write_leaves_the_old_file(folder, monkeypatch):
@@ -108,7 +116,7 @@ def test_a_failed_write_leaves_the_old_file(folder, monkeypatch):
     monkeypatch.setattr(Path, "write_text", fill_the_disk)
     with pytest.raises(OSError, match="No space"):
         tuned.store(GPU, {PROBLEM: MODELLED})
-    assert [path.read_bytes() for path in folder.iterdir()] == [before]
+    assert [path.read_bytes() for path in folder.iterdir() if path.suffix != ".lock"] == [before]
 
 
 def changed(**fields):

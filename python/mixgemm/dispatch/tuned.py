@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-import tempfile
+import shutil
 import warnings
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -36,20 +36,17 @@ def lookup(problem: Problem, gpu: Gpu) -> Tile | None:
 
 
 def store(gpu: Gpu, tiles: Mapping[Problem, Tile]) -> None:
-    """Adds to the GPU's file, replacing it in one step, and puts the tiles to use at once."""
-    winners = _read(gpu)
-    for problem, tile in tiles.items():
-        winners.setdefault(_layer(problem), {})[problem.m] = tile
+    """Adds to the GPU's file, and puts the tiles to use at once."""
+    from filelock import FileLock  # It imports asyncio, which would slow `import mixgemm`.
+
     path = path_for(gpu)
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as staging:
-        draft = Path(staging, path.name)
-        texts = {
-            layer: {m: str(tile) for m, tile in sorted(by_tokens.items())}
-            for layer, by_tokens in winners.items()
-        }
-        draft.write_text(json.dumps({**_stamp(), "tiles": texts}, indent=1) + "\n", "utf-8")
-        draft.replace(path)
+    # Without the lock, two tuners would read the same file and one's entries would be lost.
+    with FileLock(path.with_suffix(".lock")):
+        winners = _read(gpu)
+        for problem, tile in tiles.items():
+            winners.setdefault(_layer(problem), {})[problem.m] = tile
+        _write(path, winners)
     reload()
 
 
@@ -82,6 +79,22 @@ def _stamp() -> dict[str, object]:
     """What must not have changed since a file was written."""
     kernels = hashlib.sha256(Path(__file__).with_name("kernels.csv").read_bytes())
     return {"format": FORMAT_VERSION, "mixgemm": __version__, "kernels": kernels.hexdigest()[:16]}
+
+
+def _write(path: Path, winners: Winners) -> None:
+    """Replaces the file in one step, so that readers need no lock."""
+    texts = {
+        layer: {m: str(tile) for m, tile in sorted(by_tokens.items())}
+        for layer, by_tokens in winners.items()
+    }
+    draft = path.with_suffix(".partial")  # One that a killed tuner left is overwritten.
+    try:
+        draft.write_text(json.dumps({**_stamp(), "tiles": texts}, indent=1) + "\n", "utf-8")
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _read(gpu: Gpu) -> Winners:
