@@ -5,6 +5,8 @@ import importlib
 import sys
 from collections.abc import Sequence
 
+from mixgemm.version import __version__
+
 # Each is a module of this package with add_arguments and run; its docstring is its help.
 COMMANDS = [
     "demo",
@@ -36,6 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="mixgemm", description=__doc__)
+    parser.add_argument("--version", action="version", version=f"mixgemm {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name in COMMANDS:
         module = importlib.import_module(f"{__name__}.{name}")

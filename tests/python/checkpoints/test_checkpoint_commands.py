@@ -35,6 +35,12 @@ def model(tmp_path):
     return folder
 
 
+def test_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        run("--version")
+    assert capsys.readouterr().out == f"mixgemm {mg.__version__}\n"
+
+
 def test_inspect(capsys):
     assert run("inspect", SAMPLES / "gptq_v1_4bit_sym") == 0
     rows = [line.split() for line in capsys.readouterr().out.splitlines()]
