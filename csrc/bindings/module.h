@@ -12,6 +12,7 @@
 #include <tuple>
 #include <vector>
 
+#include "arch/context.h"
 #include "arch/runtime.h"
 #include "core/matrix.h"
 
@@ -36,22 +37,22 @@ T* as_pointer(uintptr_t address) {
 
 inline arch::Stream as_stream(uintptr_t handle) { return reinterpret_cast<arch::Stream>(handle); }
 
-// Makes a device current for a scope.
+// Makes a device current for a scope, and creates no context on any other.
 class DeviceGuard {
  public:
-  explicit DeviceGuard(int device) : previous_(arch::current_device()), device_(device) {
-    if (device_ != previous_) arch::set_device(device_);
+  explicit DeviceGuard(int device) : previous_(arch::current_context()) {
+    if (previous_ && device == arch::current_device()) return;
+    arch::set_device(device);
+    restores_ = previous_ || device != 0;  // A thread without a context is on device 0 anyway.
   }
   DeviceGuard(const DeviceGuard&) = delete;
   ~DeviceGuard() {
-    try {
-      if (device_ != previous_) arch::set_device(previous_);
-    } catch (const CudaError&) {  // Only a lost context fails here, and the next call reports it.
-    }
+    if (restores_) arch::restore_context(previous_);
   }
 
  private:
-  int previous_, device_;
+  arch::Context previous_;
+  bool restores_ = false;
 };
 
 // Enumerators cross to Python as names, listed in the enumeration's order; None is the empty one.

@@ -14,7 +14,7 @@ using namespace py::literals;
 
 class DeviceBuffer {
  public:
-  DeviceBuffer(size_t bytes, int device) {
+  DeviceBuffer(size_t bytes, int device) : memory_(nullptr, Release{device}) {
     const DeviceGuard guard(device);
     if (bytes > 0) memory_.reset(arch::allocate(bytes));
   }
@@ -22,7 +22,18 @@ class DeviceBuffer {
   uintptr_t pointer() const { return reinterpret_cast<uintptr_t>(memory_.get()); }
 
  private:
-  std::unique_ptr<void, void (*)(void*)> memory_{nullptr, arch::release_beside_capture};
+  struct Release {
+    int device;
+
+    // Without the guard, freeing would create a context on the thread's current device.
+    void operator()(void* pointer) const try {
+      const DeviceGuard guard(device);
+      arch::release_beside_capture(pointer);
+    } catch (const std::exception&) {  // The context is gone, and its memory with it.
+    }
+  };
+
+  std::unique_ptr<void, Release> memory_;
 };
 
 struct GraphWatch {
@@ -90,7 +101,7 @@ const Registration registration([](py::module_& module) {
   module.def("driver_version", [] { return arch::driver_version(); });
   module.def("runtime_version", [] { return arch::runtime_version(); });
   module.def("device_count", [] { return arch::device_count(); }, WithoutGil());
-  module.def("current_device", [] { return arch::current_device(); });
+  module.def("current_device", [] { return arch::current_context() ? arch::current_device() : 0; });
   module.def("device_properties", device_properties);
   module.def("compute_capability", [](int device) { return arch::device_properties(device).arch; });
 

@@ -1,5 +1,6 @@
-// Packing, unpacking and quantizing weights. Nothing here synchronizes.
+// Packing, unpacking, expanding and quantizing weights. Nothing here synchronizes.
 #include "bindings/module.h"
+#include "device/expand_weight.h"
 #include "device/rearrange.h"
 
 namespace mixgemm::bindings {
@@ -33,6 +34,27 @@ void convert(const WeightStorage& storage, uintptr_t base, int groups, const Vie
           .offsets = matrix_of(offsets),
           .invalid = as_pointer<int32_t>(invalid)},
          as_stream(stream));
+}
+
+void survey(const Table& scales, const Table& zeros, int n, int groups, int bits, int default_zero,
+            uintptr_t findings, int device, uintptr_t stream) {
+  const DeviceGuard guard(device);
+  survey_tables({matrix_of(scales), matrix_of(zeros), n, groups, bits, default_zero,
+                 as_pointer<TableFindings>(findings)},
+                as_stream(stream));
+}
+
+void expand(const WeightStorage& storage, uintptr_t base, int first_row, const View& out,
+            uintptr_t stream) {
+  const auto& [pointer, shape, strides, dtype, device] = out;
+  const DeviceGuard guard(device);
+  expand_weight({.weight = storage.weight(as_pointer<uint8_t>(base)),
+                 .columns = storage.columns(as_pointer<uint8_t>(base)),
+                 .first_row = first_row,
+                 .rows = static_cast<int>(shape.at(0)),
+                 .k = static_cast<int>(shape.at(1)),
+                 .out = matrix_of(out)},
+                as_stream(stream));
 }
 
 WeightEncoding encoding_of(const View& values, int group_size) {
@@ -87,7 +109,9 @@ const Registration registration([](py::module_& module) {
       });
   define_conversion<pack_weight>(storage, "pack");
   define_conversion<unpack_weight>(storage, "unpack");
+  storage.def("expand", expand, WithoutGil());
 
+  module.def("survey_tables", survey, WithoutGil());
   module.def("find_weight_ranges", find_ranges, WithoutGil());
   module.def("encode_weight", encode, WithoutGil());
 });

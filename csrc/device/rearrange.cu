@@ -5,11 +5,12 @@
 #include "kernel/pack_weight.cuh"
 #include "kernel/prepare_activations.cuh"
 #include "kernel/strided_copy.cuh"
+#include "kernel/survey_tables.cuh"
 
 namespace mixgemm {
 namespace {
 
-// A strip's slots fill whole blocks, so the kernels that take a warp a slot need no bound.
+// A strip's slots fill whole blocks, so the kernels that take a warp per slot need no bound.
 static_assert(kStripChannels * kElementLanes % kElementThreads == 0);
 
 template <auto Kernel, class Params>
@@ -22,9 +23,9 @@ template <auto Int4Codes, auto Int8Codes, auto Scales>
 void convert_weight(const WeightConversion& conversion, arch::Stream stream) {
   const PackedWeight& weight = conversion.storage.shape;
   if (weight.bits == 4)
-    launch_threads<Int4Codes>(CodeUnit::count(weight), conversion, stream);
+    launch_threads<Int4Codes>(CodeSite::count(weight), conversion, stream);
   else
-    launch_threads<Int8Codes>(CodeUnit::count(weight), conversion, stream);
+    launch_threads<Int8Codes>(CodeSite::count(weight), conversion, stream);
   launch_threads<Scales>(ChannelSlot::count(weight) * kElementLanes, conversion, stream);
 }
 
@@ -52,6 +53,11 @@ void gather_staged_rows(const Preparation& preparation, arch::Stream stream) {
 }
 
 }  // namespace
+
+void survey_tables(const TableSurvey& survey, arch::Stream stream) {
+  arch::fill(survey.findings, 0, sizeof(TableFindings), stream);
+  launch_threads<survey_tables_kernel>(int64_t{survey.n} * survey.groups, survey, stream);
+}
 
 void pack_weight(const WeightConversion& conversion, arch::Stream stream) {
   convert_weight<pack_codes_kernel<4>, pack_codes_kernel<8>, pack_scales_kernel>(conversion,

@@ -5,9 +5,11 @@
 #include "arch/runtime.h"
 #include "core/preparation.h"
 #include "core/storage.h"
+#include "core/table_survey.h"
 
 namespace mixgemm {
 
+void survey_tables(const TableSurvey& survey, arch::Stream stream);
 void pack_weight(const WeightConversion& conversion, arch::Stream stream);
 void unpack_weight(const WeightConversion& conversion, arch::Stream stream);
 

@@ -1,11 +1,11 @@
-// Widens the codes of a checkpoint, uploaded as its file packs them, to one a byte.
+// Widens the codes of a checkpoint, packed as in its file, to one per byte.
 #pragma once
 
 #include "core/checkpoint_codes.h"
 
 namespace mixgemm {
 
-// A block covers this many columns, one to a thread, and rows. Files that run along N keep
+// A block covers this many columns, one per thread, and rows. Files that run along N keep
 // neighbouring rows in one 32-byte sector, which a thread then finds in L1.
 inline constexpr int kCheckpointColumns = 256;
 inline constexpr int kCheckpointRows = 16;

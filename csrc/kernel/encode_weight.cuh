@@ -6,7 +6,7 @@
 
 namespace mixgemm {
 
-// A warp a group. A range includes 0, and a NaN makes it infinite.
+// One warp per group. A range includes 0, and a NaN makes it infinite.
 static __global__ void find_ranges_kernel(const __grid_constant__ WeightEncoding e) {
   const int64_t warp = global_thread() / kElementLanes;
   const int64_t row = warp / e.groups(), group = warp % e.groups();
@@ -27,7 +27,7 @@ static __global__ void find_ranges_kernel(const __grid_constant__ WeightEncoding
   }
 }
 
-// A thread a step, which no group boundary crosses.
+// One thread per step, which no group boundary crosses.
 static __global__ void encode_kernel(const __grid_constant__ WeightEncoding e) {
   const int steps = ceil_div(e.k, kStepDepth);
   const int64_t row = global_thread() / steps;

@@ -2,87 +2,68 @@
 #pragma once
 
 #include "core/storage.h"
+#include "kernel/code_units.cuh"
 #include "kernel/elements.cuh"
 
 namespace mixgemm {
 
-// The channel in the lower (0) or upper (1) half of a pair, or -1 for padding.
-__device__ inline int channel_of(const PackedWeight& weight, int pair, int half) {
-  const int channel = pair + half * weight.pairs();
-  return pair < weight.pairs() && channel < weight.n ? channel : -1;
-}
-
-// Sixteen bytes of codes: one step of one pair (int4) or of one channel (int8).
-class CodeUnit {
+// One thread's step of one pair. Threads follow the order of the packed codes.
+class CodeSite {
  public:
   static constexpr int64_t count(const PackedWeight& weight) {
-    return weight.strips() * weight.strip_code_bytes() / sizeof(Word4);
+    return int64_t{weight.strips()} * kStripPairs * (weight.k / kStepDepth);
   }
 
-  __device__ CodeUnit(const WeightConversion& c, int64_t index) : c_(c) {
-    const PackedWeight& weight = c.storage.shape;
-    constexpr int kPlaneUnits = kAtomPlaneBytes / sizeof(Word4);
-    const int step = index % kAtomSteps, line = index % kPlaneUnits / kAtomSteps;
-    const int planes = atom_bytes(weight.bits) / kAtomPlaneBytes, atoms = weight.k / kAtomDepth;
-    const int64_t plane = index / kPlaneUnits, atom = plane / planes;
-    bytes_ = c.base + plane * kAtomPlaneBytes + unit_offset(line, step);
-    pair_ = atom / atoms * kStripPairs + line;
-    first_half_ = plane % planes;
-    first_column_ = atom % atoms * kAtomDepth + step * kStepDepth;
+  __device__ CodeSite(const WeightConversion& c, int64_t index) : c_(c) {
+    const int atoms = c.storage.shape.k / kAtomDepth;
+    const int64_t line = index / kAtomSteps, atom = line / kStripPairs;
+    pair = atom / atoms * kStripPairs + line % kStripPairs;
+    step = atom % atoms * kAtomSteps + index % kAtomSteps;
   }
 
-  __device__ Vector<uint8_t, 16>& bytes() const {
-    return *reinterpret_cast<Vector<uint8_t, 16>*>(bytes_);
-  }
-
-  // The plain code behind a byte's field (its nibble 0 or 1, or all of it), or null for padding.
-  __device__ uint8_t* code(int byte, int field) const {
-    const int channel = channel_of(c_.storage.shape, pair_, first_half_ + field);
-    int column = first_column_ + column_of_byte(byte);
+  // The plain code of the lower (0) or upper (1) channel, or null for padding.
+  __device__ uint8_t* code(int half, int column_in_step) const {
+    const int channel = channel_of(c_.storage.shape, pair, half);
+    int column = step * kStepDepth + column_in_step;
     if (c_.storage.gathered) column = c_.storage.columns(c_.base)[column];
     const bool real = channel >= 0 && column >= 0 && column < c_.k;
     return real ? &c_.codes.at<uint8_t>(channel, column) : nullptr;
   }
 
+  int pair, step;
+
  private:
   const WeightConversion& c_;
-  uint8_t* bytes_;
-  int pair_, first_half_, first_column_;
 };
 
-// What turns an unsigned code into its field and back: an int8 field is the code minus 128.
-template <int Bits>
-inline constexpr int kFieldFlip = Bits == 8 ? 0x80 : 0;
-
-// A thread a unit.
 template <int Bits>
 __global__ void pack_codes_kernel(const __grid_constant__ WeightConversion c) {
-  if (global_thread() >= CodeUnit::count(c.storage.shape)) return;
-  const CodeUnit unit(c, global_thread());
-  Vector<uint8_t, 16> bytes{};
+  if (global_thread() >= CodeSite::count(c.storage.shape)) return;
+  const CodeSite site(c, global_thread());
+  PairStep<Bits> codes;
   int all_bits = 0;
 #pragma unroll
-  for (int byte = 0; byte < 16; ++byte)
-    for (int field = 0; field < 8 / Bits; ++field) {
-      const uint8_t* source = unit.code(byte, field);
+  for (int column = 0; column < kStepDepth; ++column)
+    for (int half = 0; half < 2; ++half) {
+      const uint8_t* source = site.code(half, column);
       const int code = source ? *source : 1 << (Bits - 1);
-      bytes[byte] |= (code ^ kFieldFlip<Bits>) << (Bits * field);
+      codes.set(half, column / kOctetColumns, column % kOctetColumns, code);
       all_bits |= code;
     }
-  unit.bytes() = bytes;
+  codes.store(c.base, c.storage.shape, site.pair, site.step);
   if (all_bits >> Bits) *c.invalid = 1;
 }
 
 template <int Bits>
 __global__ void unpack_codes_kernel(const __grid_constant__ WeightConversion c) {
-  if (global_thread() >= CodeUnit::count(c.storage.shape)) return;
-  const CodeUnit unit(c, global_thread());
-  const Vector<uint8_t, 16> bytes = unit.bytes();
+  if (global_thread() >= CodeSite::count(c.storage.shape)) return;
+  const CodeSite site(c, global_thread());
+  const auto codes = PairStep<Bits>::load(c.base, c.storage.shape, site.pair, site.step);
 #pragma unroll
-  for (int byte = 0; byte < 16; ++byte)
-    for (int field = 0; field < 8 / Bits; ++field)
-      if (uint8_t* code = unit.code(byte, field))
-        *code = (bytes[byte] >> (Bits * field) & ((1 << Bits) - 1)) ^ kFieldFlip<Bits>;
+  for (int column = 0; column < kStepDepth; ++column)
+    for (int half = 0; half < 2; ++half)
+      if (uint8_t* code = site.code(half, column))
+        *code = codes.get(half, column / kOctetColumns, column % kOctetColumns);
 }
 
 // One of a strip's 16 places for a channel, and its entries in the strip's records.
@@ -127,7 +108,7 @@ class ChannelSlot {
   int index_;
 };
 
-// A warp a channel slot.
+// One warp per channel slot.
 static __global__ void pack_scales_kernel(const __grid_constant__ WeightConversion c) {
   const PackedWeight& weight = c.storage.shape;
   const RecordFormat& format = weight.format;
@@ -160,7 +141,7 @@ static __global__ void pack_scales_kernel(const __grid_constant__ WeightConversi
   if (lane == 0) slot.channel_scale() = channel_factor(largest);
 }
 
-// A warp a channel slot. It fills the tables that are present, which must be in the records.
+// One warp per channel slot. It fills the tables that are present, which must be in the records.
 static __global__ void unpack_scales_kernel(const __grid_constant__ WeightConversion c) {
   const PackedWeight& weight = c.storage.shape;
   const RecordFormat& format = weight.format;

@@ -10,6 +10,7 @@ from mixgemm.ops.normalization import adaptive_normalize, get_include
 from mixgemm.ops.quantization import quantize
 from mixgemm.tuning.tuner import tune
 from mixgemm.version import __version__ as __version__
+from mixgemm.weights.joining import concatenate
 from mixgemm.weights.weight import QuantizedWeight
 
 released_paths.register()
@@ -18,6 +19,7 @@ __all__ = [
     "QuantizedWeight",
     "Tile",
     "adaptive_normalize",
+    "concatenate",
     "get_include",
     "int8_matmul",
     "linear",

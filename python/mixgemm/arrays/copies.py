@@ -1,10 +1,22 @@
 """Brings arrays to a GPU, and into shapes that kernels can address."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from mixgemm.arrays import Array, Framework, View, framework_of, native, to_numpy, view_of
+from mixgemm.arrays import (
+    CPU,
+    Array,
+    DeviceArray,
+    Framework,
+    View,
+    framework_of,
+    native,
+    numpy_dtype,
+    to_numpy,
+    view_of,
+)
 
 
 def stage(
@@ -25,6 +37,38 @@ def stage(
         native().copy_bytes(base + offset, host.ctypes.data, host.nbytes, device, stream)
         views[name] = view_of(host)._replace(pointer=base + offset, device=device)
     return buffer, views
+
+
+def allocate(shape: tuple[int, ...], dtype: str, framework: Framework, device: int) -> DeviceArray:
+    """Dense GPU memory of `framework`'s, which slices alike whatever the framework."""
+    array = framework.empty(shape, dtype, device)
+    return DeviceArray(array, view_of(array))
+
+
+def constant(
+    value: int, shape: tuple[int, ...], dtype: str, framework: Framework, device: int
+) -> Array:
+    """One element, broadcast to a shape."""
+    element = np.full(1, value, numpy_dtype(dtype))
+    if device == CPU:
+        return np.broadcast_to(element, shape)
+    array = framework.from_numpy(element, device)
+    return DeviceArray(array, view_of(array)._replace(shape=shape, strides=(0,) * len(shape)))
+
+
+def join(parts: Sequence[Array], axis: int, dtype: str, framework: Framework) -> Array:
+    """Concatenates matrices where they lie, on `framework`'s current stream, as `dtype`."""
+    views = [view_of(part) for part in parts]
+    if (device := views[0].device) == CPU:
+        return np.concatenate([part.astype(numpy_dtype(dtype), copy=False) for part in parts], axis)
+    shape = list(views[0].shape)
+    shape[axis] = sum(view.shape[axis] for view in views)
+    joined, start = allocate(tuple(shape), dtype, framework, device), 0
+    for view in views:
+        place = [slice(None)] * axis + [slice(start, start := start + view.shape[axis])]
+        target = joined.view.sliced(*place)
+        native().copy_view(*_fewest_dimensions(target, view), framework.current_stream(device))
+    return joined
 
 
 def copy_array(to: Array, source: Array) -> None:

@@ -67,6 +67,9 @@ class Framework(ABC):
         )
         return result
 
+    def mark_written(self, array: Array) -> None:  # noqa: B027 (most frameworks do not track this)
+        """Tells the framework that the array's contents changed."""
+
     def scratch(self, shape: tuple[int, ...], dtype: str, device: int) -> Array:
         """Like `empty`, for an array that the caller drops once its kernels are launched."""
         return self.empty(shape, dtype, device)

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from mixgemm.arrays.view import View
 
 @dataclass(frozen=True)
 class DeviceArray:
-    """A view into the library's own GPU memory, which `buffer` frees once the GPU is idle."""
+    """A view into GPU memory that `buffer` keeps alive: the library's own, or another array's."""
 
     buffer: object
     view: View
@@ -25,6 +26,14 @@ class DeviceArray:
     @property
     def shape(self) -> tuple[int, ...]:
         return self.view.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return numpy_dtype(self.view.dtype)
+
+    def __getitem__(self, parts: slice | tuple[slice, ...]) -> "DeviceArray":
+        parts = parts if isinstance(parts, tuple) else (parts,)
+        return DeviceArray(self.buffer, self.view.sliced(*parts))
 
 
 class _CurrentStream(threading.local):

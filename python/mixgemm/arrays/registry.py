@@ -38,5 +38,12 @@ def view_of(array: Array, name: str = "array", dtypes: tuple[str, ...] | None = 
     return view
 
 
+def check_writable(out: Array, view: View) -> None:
+    if isinstance(out, np.ndarray) and not out.flags.writeable:
+        raise ValueError("out is read-only; pass a writable array")
+    if view.repeats_elements():
+        raise ValueError(f"out has strides {view.strides} that repeat elements; pass a plain array")
+
+
 def to_numpy(array: Array) -> HostArray:
     return framework_of(array).to_numpy(array)

@@ -65,6 +65,10 @@ class TorchFramework(Framework):
             return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
         return torch.from_numpy(array)
 
+    def mark_written(self, array: Array) -> None:
+        """Autograd then refuses a backward pass that needs the old contents."""
+        torch.autograd.graph.increment_version(array)
+
     def current_stream(self, device: int) -> int:
         return int(torch.cuda.current_stream(device).cuda_stream)
 

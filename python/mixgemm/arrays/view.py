@@ -30,6 +30,15 @@ class View(NamedTuple):
         """The product of the leading dimensions."""
         return math.prod(self.shape[:-1])
 
+    def sliced(self, *parts: slice) -> "View":
+        """Slices the leading dimensions, as NumPy would."""
+        pointer, shape, strides = self.pointer, list(self.shape), list(self.strides)
+        for axis, part in enumerate(parts):
+            kept = range(shape[axis])[part]
+            pointer += kept.start * strides[axis]
+            shape[axis], strides[axis] = len(kept), kept.step * strides[axis]
+        return self._replace(pointer=pointer, shape=tuple(shape), strides=tuple(strides))
+
     def as_matrix(self) -> "View | None":
         """The same elements as [rows, last dimension], if the rows are evenly spaced."""
         width, itemsize = self.shape[-1], self.itemsize

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mixgemm.arrays import CPU, HostArray, device_name, resolve_device
+from mixgemm.arrays import HostArray, device_name, resolve_device
 from mixgemm.checkpoints import gguf_models, onnx_models, safetensors_models
 from mixgemm.checkpoints.bit_streams import PackedCodes
 from mixgemm.checkpoints.config import read_model_config
@@ -59,7 +59,7 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
         layer, place = self.layers[name], resolve_device(device)
         arguments = layer.decode()
         if isinstance(codes := arguments["codes"], PackedCodes):
-            arguments["codes"] = codes.unpack() if place == CPU else codes.unpack_on_gpu(place)
+            arguments["codes"] = codes.unpack(place)
         zeros = arguments.get("zeros")
         if self.format != "mixgemm" and np.all(zeros == 1 << (arguments["bits"] - 1)):
             del arguments["zeros"]  # The default needs no storage.

@@ -22,6 +22,7 @@ from mixgemm.arrays import (
     view_of,
 )
 from mixgemm.arrays.quantized_activations import QuantizedActivations
+from mixgemm.arrays.registry import check_writable
 from mixgemm.weights.weight import QuantizedWeight, storage_of
 
 ACTIVATIONS = ("silu", "gelu", "gelu_tanh")
@@ -182,10 +183,7 @@ def _check_out(
         raise TypeError(
             f"out has type {out.dtype} but the result is {call.dtype}; match them with out_dtype"
         )
-    if isinstance(call.out, np.ndarray) and not call.out.flags.writeable:
-        raise ValueError("out is read-only; pass a writable array")
-    if out.repeats_elements():
-        raise ValueError(f"out has strides {out.strides} that repeat elements; pass a plain array")
+    check_writable(call.out, out)
     for name, view in inputs.items():
         if view is not None and out.overlaps(view):
             raise ValueError(f"out overlaps {name}; it may share memory only with residual")

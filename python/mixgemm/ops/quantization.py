@@ -24,7 +24,7 @@ def quantize(
     """
     bits, group_size = check_format(bits, group_size)
     _, k = check_matrix(w, "w", FLOAT_TYPES)
-    place, framework = place_of(w, device), framework_of(w)
+    place, framework = place_of(w, "w", device), framework_of(w)
     span = min(group_size or k, k)
     encoder = CpuEncoder(w, span) if place == CPU else GpuEncoder(w, span, place)
     lows, highs = encoder.ranges()

@@ -1,4 +1,4 @@
-"""A CPU weight's bytes: its arrays in plain order, end to end, with 4-bit codes two to a byte."""
+"""A CPU weight's bytes: its arrays in plain order, end to end, with 4-bit codes two per byte."""
 
 import math
 from collections.abc import Iterator

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,12 +12,11 @@ from mixgemm.arrays import (
     HostArray,
     View,
     download,
-    framework_of,
     native,
     numpy_dtype,
     view_of,
 )
-from mixgemm.arrays.copies import stage
+from mixgemm.arrays.copies import allocate, constant, stage
 from mixgemm.weights.layout import Packing, WeightLayout
 from mixgemm.weights.plain import GROUP_TABLES, PlainWeight, default_zero, reject_values
 from mixgemm.weights.regrouping import (
@@ -27,6 +26,15 @@ from mixgemm.weights.regrouping import (
     regroup,
     round_up,
 )
+
+
+class _Findings(NamedTuple):
+    """What csrc/core/table_survey.h finds in a weight's tables."""
+
+    unusual_zero: int
+    non_code_zero: int
+    non_byte_zero: int
+    large_scale: int
 
 
 @lru_cache(maxsize=4096)
@@ -48,44 +56,56 @@ def native_storage(layout: WeightLayout) -> Any:
 
 def pack(plain: PlainWeight, device: int, framework: Framework) -> tuple[Array, WeightLayout]:
     """Synchronizes, since the products read a weight without waiting for the kernel ahead."""
-    layout, regrouping = _plan(plain)
+    stream = framework.current_stream(device)
+    arrays = {"codes": plain.codes, **plain.tables(), "invalid": np.zeros(1, np.int32)}
+    _staging, views = stage(arrays, framework, device)
+    invalid = views.pop("invalid")
+    layout, regrouping = _plan(plain, _survey(plain, views, framework, device))
     sections = native_storage(layout)
     storage = framework.empty((layout.nbytes,), "uint8", device)
-    base, stream = view_of(storage).pointer, framework.current_stream(device)
+    base = view_of(storage).pointer
     if regrouping is not None:
         _upload(base + sections.source_groups_at, regrouping.source_groups, device, stream)
         if regrouping.columns is not None:
             _upload(base + sections.columns_at, regrouping.columns, device, stream)
 
-    arrays = {"codes": plain.codes, **plain.tables(), "invalid": np.zeros(1, np.int32)}
-    _staging, views = stage(arrays, framework, device)
-    invalid = views.pop("invalid")
     sections.pack(base, layout.groups, **views, invalid=invalid.pointer, stream=stream)
     if download(invalid, stream)[0]:
         reject_values(plain)
     return storage, layout
 
 
-def unpack(storage: Array, layout: WeightLayout) -> PlainWeight:
-    framework, view, packing = framework_of(storage), view_of(storage), layout.packing
+def unpack(storage: Array, layout: WeightLayout, framework: Framework) -> PlainWeight:
+    """Leaves all but the group index on the GPU, in `framework`'s memory and on its stream."""
+    view, packing = view_of(storage), layout.packing
     assert packing is not None
-    table_shape = (layout.n, layout.groups)
-    arrays = {"codes": framework.empty((layout.n, layout.k), "uint8", view.device)}
+    table_shape, place = (layout.n, layout.groups), (framework, view.device)
+    arrays = {"codes": allocate((layout.n, layout.k), "uint8", *place)}
     for name in GROUP_TABLES:
         if (dtype := getattr(layout, name)) and (name != "zeros" or packing.zeros):
-            arrays[name] = framework.empty(table_shape, dtype, view.device)
-    views = {name: view_of(array) for name, array in arrays.items()}
+            arrays[name] = allocate(table_shape, dtype, *place)
+    views = {name: array.view for name, array in arrays.items()}
     stream = framework.current_stream(view.device)
     native_storage(layout).unpack(view.pointer, layout.groups, **views, stream=stream)
 
-    host = {"scales": None} | {name: download(view, stream) for name, view in views.items()}
+    fields: dict[str, Any] = {"scales": None, **arrays}
     if layout.zeros and not packing.zeros:
         zero = default_zero(layout.bits, layout.offsets)
-        host["zeros"] = np.full(table_shape, zero, numpy_dtype(layout.zeros))
+        fields["zeros"] = constant(zero, table_shape, layout.zeros, *place)
     if layout.indexed:
         regrouping = _read_regrouping(view, layout, packing, stream)
-        host["group_index"] = recover_group_index(regrouping, layout.k)
-    return PlainWeight(bits=layout.bits, group_size=layout.group_size, **host)
+        fields["group_index"] = recover_group_index(regrouping, layout.k)
+    return PlainWeight(bits=layout.bits, group_size=layout.group_size, **fields)
+
+
+def to_host(plain: PlainWeight, framework: Framework) -> PlainWeight:
+    """Downloads what `unpack` gave."""
+    stream = framework.current_stream(plain.codes.view.device)
+    arrays: dict[str, Any] = {
+        name: np.ascontiguousarray(download(array.view, stream))
+        for name, array in {"codes": plain.codes, **plain.tables()}.items()
+    }
+    return replace(plain, **arrays)
 
 
 def clone(storage: Array, device: int, framework: Framework) -> Array:
@@ -96,8 +116,27 @@ def clone(storage: Array, device: int, framework: Framework) -> Array:
     return copy
 
 
-def _plan(plain: PlainWeight) -> tuple[WeightLayout, Regrouping | None]:
-    layout, zeros = WeightLayout.of(plain), _zeros_in_records(plain)
+def _survey(
+    plain: PlainWeight, views: dict[str, View], framework: Framework, device: int
+) -> _Findings:
+    flags = allocate((len(_Findings._fields),), "int32", framework, device)
+    stream = framework.current_stream(device)
+    native().survey_tables(
+        views.get("scales"),
+        views.get("zeros"),
+        plain.codes.shape[0],
+        plain.groups,
+        plain.bits,
+        default_zero(plain.bits, plain.offsets),
+        flags.view.pointer,
+        device,
+        stream,
+    )
+    return _Findings(*download(flags.view, stream).tolist())
+
+
+def _plan(plain: PlainWeight, findings: _Findings) -> tuple[WeightLayout, Regrouping | None]:
+    layout, zeros = WeightLayout.of(plain), _zeros_in_records(plain, findings)
     k, regrouping = round_up(layout.k, CHUNK_DEPTH), None
     if plain.group_index is not None:
         planes = filter(None, (layout.scales, zeros, layout.offsets))
@@ -109,32 +148,18 @@ def _plan(plain: PlainWeight) -> tuple[WeightLayout, Regrouping | None]:
     else:
         group_size = k if zeros or layout.offsets else 0
     gathered = regrouping is not None and regrouping.columns is not None
-    small = group_size > 0 and _are_small_bfloat16(plain.scales)
+    small = group_size > 0 and layout.scales == "bfloat16" and not findings.large_scale
     layout = replace(layout, packing=Packing(k, group_size, zeros, gathered, small))
     return replace(layout, nbytes=native_storage(layout).nbytes), regrouping
 
 
-def _are_small_bfloat16(scales: HostArray | None) -> bool:
-    """Under 2 in magnitude, the exponent's top bit is clear."""
-    if scales is None or scales.dtype.name != "bfloat16":
-        return False
-    return not np.bitwise_or.reduce(scales.view(np.uint16), axis=None) & 0x4000
-
-
-def _zeros_in_records(plain: PlainWeight) -> str | None:
+def _zeros_in_records(plain: PlainWeight, findings: _Findings) -> str | None:
     """The narrowest type that the kernels can hold the zero points in; None for the usual one."""
-    if (zeros := plain.zeros) is None:
+    if plain.zeros is None or (not findings.unusual_zero and plain.scales is not None):
         return None
-    if zeros.dtype != np.uint8:
-        with np.errstate(invalid="ignore"):
-            whole = zeros.astype(np.uint8)
-        if not np.array_equal(whole, zeros):
-            return str(zeros.dtype.name)
-        zeros = whole
-    least, greatest = int(zeros.min()), int(zeros.max())
-    if least == greatest == default_zero(plain.bits, plain.offsets) and plain.scales is not None:
-        return None
-    return "uint8" if greatest < 1 << plain.bits else "float16"
+    if findings.non_byte_zero:
+        return str(plain.zeros.dtype.name)
+    return "float16" if findings.non_code_zero else "uint8"
 
 
 def _upload(address: int, table: HostArray, device: int, stream: int) -> None:

@@ -2,33 +2,47 @@
 
 import numbers
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from mixgemm.arrays import FLOAT_TYPES, HALF_TYPES, Array, HostArray, to_numpy, view_of
+from mixgemm.arrays import (
+    CPU,
+    FLOAT_TYPES,
+    HALF_TYPES,
+    Array,
+    DeviceArray,
+    Framework,
+    HostArray,
+    framework_of,
+    to_numpy,
+    view_of,
+)
+from mixgemm.arrays.copies import join
 
 SCALE_TYPES = (*HALF_TYPES, "float32")
 INTEGER_TYPES = tuple(f"{sign}int{bits}" for sign in ("u", "") for bits in (8, 16, 32, 64))
+_STORED_TYPES = ("uint8", *SCALE_TYPES)
 GROUP_TABLES = ("scales", "zeros", "offsets")
 
 
 @dataclass(frozen=True)
 class PlainWeight:
-    """`codes` may be any array; the others, being small, are always on the host."""
+    """`codes` may be any array. Tables are NumPy arrays, or DeviceArrays on the codes' GPU."""
 
     codes: Array
-    scales: HostArray | None
+    scales: Array | None
     bits: int
     group_size: int | None
-    zeros: HostArray | None = None
-    offsets: HostArray | None = None
+    zeros: Array | None = None
+    offsets: Array | None = None
     group_index: HostArray | None = None
 
     def arguments(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def tables(self) -> dict[str, HostArray]:
+    def tables(self) -> dict[str, Array]:
         """The [N, groups] arrays that this weight has."""
         return {name: t for name in GROUP_TABLES if (t := getattr(self, name)) is not None}
 
@@ -45,6 +59,8 @@ class PlainWeight:
         return consecutive_groups(self.codes.shape[1], self.group_size)
 
     def dequantize(self) -> HostArray:
+        """The arrays must be on the host."""
+
         def per_column(table: HostArray) -> HostArray:
             table = table.astype(np.float32)
             return table if table.shape[1] == 1 else table.take(self.column_groups(), axis=1)
@@ -64,12 +80,16 @@ class PlainWeight:
         tables: dict[str, Any] = {name: table[rows] for name, table in self.tables().items()}
         return replace(self, codes=self.codes[rows], **tables)
 
-    def slice_columns(self, columns: slice) -> "PlainWeight":
+    def slice_columns(self, columns: slice, framework: Framework) -> "PlainWeight":
         """Keeps the groups that the columns use; a group that is cut comes out short."""
         if not self.tables():
             return replace(self, codes=self.codes[:, columns])
         used, group_index = np.unique(self.column_groups()[columns], return_inverse=True)
-        tables: dict[str, Any] = {name: table[:, used] for name, table in self.tables().items()}
+        runs = np.split(used, np.flatnonzero(np.diff(used) > 1) + 1)
+        tables: dict[str, Any] = {
+            name: join([t[:, run[0] : run[-1] + 1] for run in runs], 1, t.dtype.name, framework)
+            for name, t in self.tables().items()
+        }
         index = _unless_consecutive(group_index, len(used), self.group_size)
         return replace(self, codes=self.codes[:, columns], group_index=index, **tables)
 
@@ -117,25 +137,27 @@ def check_plain_weight(
     zeros: Array,
     offsets: Array,
     group_index: Array,
+    device: int,
 ) -> PlainWeight:
     """Checks types and shapes. Values are checked by the backend, as it reads them anyway."""
     bits, group_size = check_format(bits, group_size)
     n, k = check_matrix(codes, "codes", ("uint8",))
+    table = partial(_table, framework=framework_of(codes), device=device)
     plain = PlainWeight(
         codes,
-        _host_table(scales, "scales", SCALE_TYPES),
+        table(scales, "scales", SCALE_TYPES),
         bits,
         group_size,
-        _narrow_zeros(_host_table(zeros, "zeros", INTEGER_TYPES + FLOAT_TYPES)),
-        _host_table(offsets, "offsets", SCALE_TYPES),
+        _narrow_zeros(table(zeros, "zeros", INTEGER_TYPES + FLOAT_TYPES)),
+        table(offsets, "offsets", SCALE_TYPES),
     )
     # An index may name more groups than K / group_size: a shard of an act-order weight does.
     indexed = group_index is not None and group_size is not None
     groups = plain.groups if indexed else count_groups(k, group_size)
-    for name, table in plain.tables().items():
-        if table.shape != (n, groups):
+    for name, given in plain.tables().items():
+        if given.shape != (n, groups):
             raise ValueError(
-                f"{name} has shape {table.shape}; codes of shape {(n, k)} with "
+                f"{name} has shape {given.shape}; codes of shape {(n, k)} with "
                 f"group_size={group_size} need {(n, groups)}"
             )
     if group_index is None:
@@ -152,22 +174,29 @@ def reject_values(plain: PlainWeight) -> None:
         limit = (1 << plain.bits) - 1
         raise ValueError(f"codes holds {largest}; with bits={plain.bits} they are 0 to {limit}")
     for name, table in plain.tables().items():
-        if not (finite := np.isfinite(table)).all():
-            raise ValueError(f"{name} holds {table[~finite][0]}; every value must be finite")
+        if not (finite := np.isfinite(values := to_numpy(table))).all():
+            raise ValueError(f"{name} holds {values[~finite][0]}; every value must be finite")
 
 
-def _host_table(array: Array, name: str, dtypes: tuple[str, ...]) -> HostArray | None:
+def _table(
+    array: Array, name: str, dtypes: tuple[str, ...], framework: Framework, device: int
+) -> Array | None:
+    """A matrix: in place if the packing kernels can read it on their stream, else on the host."""
     if array is None:
         return None
-    shape = view_of(array, name, dtypes).shape
-    if len(shape) not in (1, 2):
-        raise ValueError(f"{name} has shape {shape}; it must be [N, groups]")
+    view = view_of(array, name, dtypes)
+    if len(view.shape) not in (1, 2):
+        raise ValueError(f"{name} has shape {view.shape}; it must be [N, groups]")
+    beside = view.device == device != CPU and framework_of(array) is framework
+    if beside and view.dtype in _STORED_TYPES:
+        shape, strides = (*view.shape, 1)[:2], (*view.strides, 0)[:2]
+        return DeviceArray(array, view._replace(shape=shape, strides=strides))
     table = to_numpy(array)
     return table[:, None] if table.ndim == 1 else table
 
 
-def _narrow_zeros(zeros: HostArray | None) -> HostArray | None:
-    if zeros is None or zeros.dtype.name in ("uint8", *SCALE_TYPES):
+def _narrow_zeros(zeros: Array | None) -> Array | None:
+    if zeros is None or zeros.dtype.name in _STORED_TYPES:
         return zeros
     fits = zeros.dtype.kind in "iu" and ((zeros >= 0) & (zeros <= 255)).all()
     return zeros.astype(np.uint8 if fits else np.float32)

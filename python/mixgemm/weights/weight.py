@@ -9,7 +9,6 @@ from mixgemm.arrays import (
     NUMPY,
     Array,
     Framework,
-    HostArray,
     device_name,
     framework_of,
     resolve_device,
@@ -17,6 +16,7 @@ from mixgemm.arrays import (
     view_of,
 )
 from mixgemm.weights import cpu_storage, gpu_storage
+from mixgemm.weights.expansion import expand
 from mixgemm.weights.layout import WeightLayout
 from mixgemm.weights.plain import PlainWeight, check_plain_weight, is_integer
 
@@ -58,8 +58,11 @@ class QuantizedWeight:
         to 0 when `offsets` is given, else to `2**(bits-1)`; `scales=None` means the bare integers.
         `group_index` [K] assigns columns to groups, which otherwise run consecutively.
         """
-        plain = check_plain_weight(codes, scales, bits, group_size, zeros, offsets, group_index)
-        return pack_weight(plain, place_of(codes, device), framework_of(codes))
+        place = place_of(codes, "codes", device)
+        plain = check_plain_weight(
+            codes, scales, bits, group_size, zeros, offsets, group_index, place
+        )
+        return pack_weight(plain, place, framework_of(codes))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -81,17 +84,23 @@ class QuantizedWeight:
     def device(self) -> str:
         return device_name(self._device)
 
-    def dequantize(self) -> HostArray:
-        """The values, as a float32 NumPy array [N, K]."""
-        return self._unpack().dequantize()
+    def dequantize(self, *, rows: slice = slice(None), out: Array | None = None) -> Array:
+        """The values of a slice of rows: as a float32 NumPy array, or rounded once into `out`.
+
+        `out` is float16, bfloat16 or float32. On the weight's GPU, one kernel fills it on the
+        current stream of its framework, without synchronizing.
+        """
+        return expand(self._storage, self._layout, rows, out)
 
     def to_codes(self) -> dict[str, Any]:
         """The keyword arguments of `from_codes` that give this weight, as NumPy arrays."""
-        return self._unpack().arguments()
+        return _on_host(self).arguments()
 
     def to(self, device: object) -> "QuantizedWeight":
         """This weight on `device`; itself if it is already there."""
-        return move_weight(self, place_of(self._storage, device), framework_of(self._storage))
+        return move_weight(
+            self, place_of(self._storage, "storage", device), framework_of(self._storage)
+        )
 
     def shard(self, rank: int, world_size: int, *, axis: int) -> "QuantizedWeight":
         """Part `rank` of `world_size` along N (axis 0) or K (axis 1), cut as `array_split` cuts."""
@@ -104,9 +113,10 @@ class QuantizedWeight:
             raise ValueError(f"rank={rank!r}: use 0 to {world_size - 1}")
         size, longer = divmod(length, world_size)
         part = slice(*(r * size + min(r, longer) for r in (rank, rank + 1)))
-        whole = self._unpack()
-        plain = whole.slice_columns(part) if axis % 2 else whole.slice_rows(part)
-        return pack_weight(plain, self._device, framework_of(self._storage))
+        framework = framework_of(self._storage)
+        whole = unpack_weight(self, framework)
+        plain = whole.slice_columns(part, framework) if axis % 2 else whole.slice_rows(part)
+        return pack_weight(plain, self._device, framework)
 
     def __repr__(self) -> str:
         return (
@@ -122,15 +132,10 @@ class QuantizedWeight:
     def __deepcopy__(self, memo: object) -> "QuantizedWeight":
         return _copy_weight(self, self._device, framework_of(self._storage))
 
-    def _unpack(self) -> PlainWeight:
-        if self._device == CPU:
-            return cpu_storage.unpack(to_numpy(self._storage), self._layout)
-        return gpu_storage.unpack(self._storage, self._layout)
 
-
-def place_of(array: Array, device: object) -> int:
-    """Where a weight made from `array` goes, given a `device=` argument."""
-    origin = view_of(array).device
+def place_of(array: Array, name: str, device: object) -> int:
+    """Where a weight made from the argument called `name` goes, given a `device=` argument."""
+    origin = view_of(array, name).device
     is_numpy = origin == CPU and framework_of(array) is NUMPY
     return resolve_device(device, None if is_numpy else origin)
 
@@ -140,6 +145,20 @@ def pack_weight(plain: PlainWeight, device: int, framework: Framework) -> Quanti
         return QuantizedWeight(*gpu_storage.pack(plain, device, framework))
     storage, layout = cpu_storage.pack(plain)
     return QuantizedWeight(framework.wrap(storage), layout)
+
+
+def unpack_weight(weight: QuantizedWeight, framework: Framework) -> PlainWeight:
+    """The plain arrays, on the weight's device. On a GPU, `framework` owns and orders them."""
+    storage, layout = storage_of(weight)
+    if weight._device == CPU:
+        return cpu_storage.unpack(to_numpy(storage), layout)
+    return gpu_storage.unpack(storage, layout, framework)
+
+
+def _on_host(weight: QuantizedWeight) -> PlainWeight:
+    framework = framework_of(weight._storage)
+    plain = unpack_weight(weight, framework)
+    return plain if weight._device == CPU else gpu_storage.to_host(plain, framework)
 
 
 def move_weight(weight: QuantizedWeight, device: int, framework: Framework) -> QuantizedWeight:
@@ -154,7 +173,7 @@ def _copy_weight(weight: QuantizedWeight, device: int, framework: Framework) -> 
     if device == weight._device == CPU:
         return QuantizedWeight(framework.wrap(to_numpy(storage).copy()), layout)
     if CPU in (device, weight._device):
-        return pack_weight(weight._unpack(), device, framework)
+        return pack_weight(_on_host(weight), device, framework)
     return QuantizedWeight(gpu_storage.clone(storage, device, framework), layout)
 
 

@@ -1,0 +1,42 @@
+#include "arch/launch.h"
+#include "core/integer.h"
+#include "device/expand_weight.h"
+#include "kernel/expand_weight.cuh"
+
+namespace mixgemm {
+namespace {
+
+// A block covers `pairs` pairs and `columns` columns.
+template <auto Kernel>
+void launch_over_rows(WeightExpansion e, int pairs, int columns, arch::Launch launch) {
+  // Rows within one half of N lie in a run of pairs. Any others reach both ends of the pairs.
+  const int half = e.weight.pairs(), first = e.first_row % half;
+  const bool in_one_half = first + e.rows <= half;
+  e.first_pair = in_one_half ? first / pairs * pairs : 0;
+  e.column_blocks = ceil_div(e.k, columns);
+  const int pair_blocks = ceil_div((in_one_half ? first + e.rows : half) - e.first_pair, pairs);
+  launch.grid = {static_cast<unsigned>(pair_blocks * e.column_blocks.value())};
+  arch::launch<Kernel>(launch, e);
+}
+
+template <int Bits>
+void expand(const WeightExpansion& e, arch::Stream stream) {
+  if (!e.columns)
+    return launch_over_rows<expand_weight_kernel<Bits>>(
+        e, kExpandPairs, kExpandThreads * kOctetColumns,
+        {.threads = kExpandThreads, .stream = stream});
+  const int window_bytes = 2 * sizeof(float) * min(round_up(e.k, kOctetColumns), kScatterColumns);
+  launch_over_rows<expand_gathered_weight_kernel<Bits>>(
+      e, 1, kScatterColumns,
+      {.threads = kScatterThreads, .shared_bytes = window_bytes, .stream = stream});
+}
+
+}  // namespace
+
+void expand_weight(WeightExpansion e, arch::Stream stream) {
+  e.wide_stores = has_vectors(e.out, 16 / size_of(e.out.type));
+  e.group_size = e.weight.group_size ? e.weight.group_size : e.weight.k;
+  e.weight.bits == 4 ? expand<4>(e, stream) : expand<8>(e, stream);
+}
+
+}  // namespace mixgemm
