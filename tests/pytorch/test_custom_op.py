@@ -4,7 +4,8 @@ from tiny_models import assert_close, dtype_on
 from torch import nn
 from torch.nn import functional
 
-from mixgemm.torch import QuantLinear, op
+from mixgemm.torch import QuantLinear
+from mixgemm.torch_ops import op
 
 ACTIVATIONS = {
     None: lambda x: x,

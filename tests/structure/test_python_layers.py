@@ -22,6 +22,7 @@ LAYERS = [
     "checkpoints",
     "released_paths",
     "__init__",
+    "torch_ops",
     "torch",
     "vllm",
     "cli",

@@ -12,9 +12,9 @@ from mixgemm.arrays import device_name, resolve_device
 from mixgemm.arrays.torch_arrays import TORCH
 from mixgemm.dispatch.call import BLOCK_SIZES
 from mixgemm.ops.quantization import quantize
-from mixgemm.torch import op
-from mixgemm.torch.epilogue import apply_epilogue
 from mixgemm.torch.state import State, keys_of, pop_weight, state_of, weight_of
+from mixgemm.torch_ops import op
+from mixgemm.torch_ops.epilogue import apply_epilogue
 from mixgemm.weights.layout import parse_layout
 from mixgemm.weights.weight import QuantizedWeight, move_weight, storage_of
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from mixgemm.torch.epilogue import apply_epilogue
+from mixgemm.torch_ops.epilogue import apply_epilogue
 
 
 class Cache(NamedTuple):
