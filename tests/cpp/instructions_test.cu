@@ -282,7 +282,9 @@ TEST(Instruction, Bfloat16Pairs) {
 
 // Unpacking reads a bare byte as a bfloat16, which below 128 is subnormal.
 TEST(Instruction, Bfloat16PairsKeepSubnormals) {
-  const auto twice = [](double value) { return encode(value, Scalar::kBfloat16) * 0x10001; };
+  const auto broadcast_half = [](double value) {
+    return encode(value, Scalar::kBfloat16) * 0x10001;
+  };
   std::vector<Operands> lanes;
   for (uint32_t byte = 0; byte < 256; ++byte) {
     for (int zero : {0, 8, 128, 255})

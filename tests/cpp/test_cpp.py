@@ -62,6 +62,6 @@ def test_no_tile_goes_untested(request):
 
     name = "{family}_{m}x{n}x{k}_{warp_m}x{warp_n}x{warp_k}_s{stages}_{input}"
     rows = csv.DictReader(KERNEL_LIST.read_text().splitlines())
-    listed = {name.format(**row) for row in rows if row["family"] != "wgmma"}
+    listed = {name.format(**row) for row in rows}
     assert tiles_in("emulator_tests") == listed
     assert kinds(tiles_in("sanitized_tests")) == kinds(listed)

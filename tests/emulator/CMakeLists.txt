@@ -16,7 +16,8 @@ add_library(emulator_options INTERFACE)
 target_include_directories(emulator_options INTERFACE . ${MIXGEMM_INCLUDE_DIRS})
 target_compile_options(
   emulator_options INTERFACE -mavx2 -mf16c -ffp-contract=off -fno-strict-aliasing -UNDEBUG -Wall
-                             -Wextra -Wno-unknown-pragmas -Wno-missing-field-initializers -Wno-restrict)
+                             -Wextra -Wno-unknown-pragmas -Wno-missing-field-initializers -Wno-restrict
+                             -Wno-psabi)
 
 # Defines NAME, the instructions and the scheduler, and NAME_kernels, the library's device code with
 # the GEMM kernels that match PATTERN. The remaining arguments are options for the kernels.
@@ -24,7 +25,7 @@ function(add_emulator name pattern)
   add_library(${name} OBJECT ${machine_sources})
   target_link_libraries(${name} PUBLIC emulator_options)
 
-  mixgemm_instances(instances "${pattern}" decode dp4a mma)
+  mixgemm_instances(instances "${pattern}" ${MIXGEMM_FAMILIES})
   compile_as_cxx(${MIXGEMM_DEVICE_SOURCES} ${instances})
   add_library(${name}_kernels OBJECT ${MIXGEMM_DEVICE_SOURCES} ${instances})
   target_link_libraries(${name}_kernels PUBLIC ${name})
@@ -38,7 +39,7 @@ add_emulator(emulator "${MIXGEMM_KERNELS}" -fsanitize=alignment -fsanitize-undef
 # Instrumenting takes long, so small tiles stand for each family, and a few pairs for each mode.
 set(floats "bf16_w4_(group|small_group|affine)|fp16_w8_(channel|group_zero)")
 set(integers "int8_w4_group_zero|int8_w8_(channel|affine)")
-add_emulator(sanitized "^(decode_8x16|dp4a_2x16|mma_16)x.*(${floats}|${integers})$" -g1)
+add_emulator(sanitized "^(decode_8x16|dp4a_2x16|mma_16|wgmma_32)x.*(${floats}|${integers})$" -g1)
 target_compile_options(sanitized PUBLIC -fsanitize=address,undefined -fno-sanitize-recover=all)
 target_compile_options(sanitized PRIVATE -O1)
 target_link_options(sanitized PUBLIC -fsanitize=address,undefined)

@@ -14,7 +14,7 @@
 #define __launch_bounds__(...)
 #define __maxnreg__(registers)
 #define __align__(bytes) __attribute__((aligned(bytes)))
-#define __shared__ static  // Blocks run one at a time.
+#define __shared__ static  // Blocks run one at a time, unless they are in a cluster.
 
 static constexpr const auto& threadIdx = mixgemm::emulator::thread_index;
 static constexpr const auto& blockIdx = mixgemm::emulator::block_index;

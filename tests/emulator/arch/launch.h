@@ -29,14 +29,20 @@ class Kernel {
   template <class Params>
   explicit Kernel(void (*function)(Params)) : function_(reinterpret_cast<void (*)()>(function)) {}
 
-  bool has_hopper_code() const { return false; }
+  bool has_hopper_code() const {
+    const int limit = architecture_limit;
+    return limit == 0 || limit >= 90;
+  }
 
   template <class Params>
   void launch(const Launch& launch, const Params& params) const {
-    if (launch.cluster != 1) throw CudaError("emulator: sm_80 has no clusters");
     const auto call = [&] { reinterpret_cast<void (*)(Params)>(function_)(params); };
     emulator::run_grid(
-        {launch.grid.x, launch.grid.y, launch.grid.z}, launch.threads, launch.shared_bytes,
+        {.grid = {launch.grid.x, launch.grid.y, launch.grid.z},
+         .threads = launch.threads,
+         .shared_bytes = launch.shared_bytes,
+         .cluster = launch.cluster,
+         .hopper = has_hopper_code()},
         [](const void* context) { (*static_cast<decltype(&call)>(context))(); }, &call);
   }
 

@@ -1,6 +1,6 @@
 #include "arch/memory.cuh"
 
-#include "simt/block.h"
+#include "simt/cluster.h"
 
 namespace mixgemm::arch {
 namespace {
@@ -24,7 +24,7 @@ void execute_matrix_load(void* const* operands) {
 
 constexpr emulator::WarpInstruction kMatrixLoad{"ldmatrix", execute_matrix_load, true};
 
-emulator::AsyncCopies& copies() { return emulator::Block::running().copies(); }
+emulator::AsyncCopies& copies() { return emulator::Cluster::running().thread().copies; }
 
 }  // namespace
 
@@ -37,7 +37,7 @@ Word4 load_streaming(const void* from) {
   return *static_cast<const Word4*>(from);
 }
 
-// sm_80 ignores the hint, but Hopper's engine has rules that this is the place to check.
+// The hint has no effect here, but Hopper's TMA has rules for it.
 void prefetch_to_l2(const void* from, int bytes) {
   if (bytes < 0 || bytes % 16) emulator::fail("a prefetch's size is no multiple of 16");
   if (bytes == 0) return;

@@ -21,12 +21,12 @@ void set_device(int device) {
   if (device != 0) throw CudaError("CUDA error: invalid device ordinal");
 }
 
-// A small slice of an A100.
+// A small slice of an H100.
 DeviceProperties device_properties(int device) {
   set_device(device);
   return {.name = "Emulator",
-          .arch = 80,
-          .sms = 12,
+          .arch = 90,
+          .sms = multiprocessors(),
           .shared_bytes_per_block = emulator::kMaxSharedBytes,
           .shared_bytes_per_sm = emulator::kMaxSharedBytes + 1024,
           .threads_per_sm = 2048,

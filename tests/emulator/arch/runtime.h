@@ -1,4 +1,4 @@
-// The runtime of one pretend sm_80 GPU, which finishes all work before it returns.
+// The runtime of one small emulated Hopper GPU, which finishes all work before it returns.
 #pragma once
 
 #include <string>
@@ -28,6 +28,7 @@ inline int driver_version() { return runtime_version(); }
 
 inline int device_count() { return 1; }
 inline int current_device() { return 0; }
+inline int multiprocessors() { return 12; }
 void set_device(int device);
 DeviceProperties device_properties(int device);
 

@@ -1,8 +1,8 @@
-// The threads of one block, and the scheduler that takes turns among them.
+// The state of one block's threads, warps and barriers. Cluster schedules them.
 #pragma once
 
 #include <functional>
-#include <random>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -10,65 +10,67 @@
 #include "simt/fiber.h"
 #include "simt/memory.h"
 #include "simt/simt.h"
+#include "simt/wgmma_queue.h"
 
 namespace mixgemm::emulator {
 
-inline constexpr int kMaxThreads = 1024;
+struct Block;
+struct Thread;
 
-class Block {
- public:
-  Block(int threads, int shared_bytes, std::function<void()> body, std::mt19937& random);
+using Threads = std::vector<Thread*>;
 
-  // Runs the body in every thread. Throws CudaError if one fails, which leaves the block unusable.
-  void run();
+// Says what a thread waits for, in the report of a deadlock.
+using WaitReason = std::function<std::string()>;
 
-  // The block whose thread is calling.
-  static Block& running() { return *running_; }
+struct Barrier {
+  int64_t phase = 0;
+  int arrived = 0;
+  int expected = 0;  // for a numbered barrier, the count that its first arrival gave
+  Threads waiting;
+};
 
-  [[noreturn]] void fail(const std::string& what);
-  void sync();
-  void converge(const WarpInstruction& instruction, void* operands);
+// The shared memory that a TMA store reads, and what it held when the store began.
+struct TmaStore {
+  const uint8_t* from;
+  std::vector<uint8_t> contents;
+};
 
-  int lane() const { return thread_->lane; }
-  AsyncCopies& copies() { return thread_->copies; }
-  const FencedMemory& shared() const { return shared_; }
+struct Warp {
+  Block* block;
+  int live_lanes = 0;
+  Threads ready;    // These run in the warp's present turn,
+  Threads woken;    // these in its next,
+  Threads stalled;  // and these once no other warp can run.
+  Threads at_instruction;
+  const WarpInstruction* instruction = nullptr;
+  void* operands[kWidestWarp] = {};
+  WgmmaQueue wgmmas;
+};
 
- private:
-  struct Thread {
-    Fiber fiber;
-    unsigned index;
-    int lane;
-    AsyncCopies copies;
-  };
+struct Thread {
+  Fiber fiber;
+  Warp* warp;
+  unsigned index;
+  int lane;
+  const WaitReason* wait_reason = nullptr;
+  int64_t cluster_phase = -1;  // that it has arrived in and not yet waited for
+  int64_t wgmma_commits = 0;
+  AsyncCopies copies;
+  std::vector<TmaStore> tma_stores;
+};
 
-  struct Warp {
-    std::vector<Thread*> ready, at_instruction, at_barrier;
-    const WarpInstruction* instruction = nullptr;
-    void* operands[kWidestWarp] = {};
-  };
+struct Block {
+  static constexpr int kBarriers = 16;
 
-  [[noreturn]] static void thread_main();
+  explicit Block(int shared_bytes) : shared(shared_bytes) {}
 
-  // Suspends the calling thread, which has already joined a queue or exited.
-  void yield();
-  Thread* choose_thread();
-  void execute_instruction();
-  Warp* choose_warp();
-  void release(std::vector<Thread*>& waiting, Warp& warp);
-  void resume(Thread& thread, Fiber& from);
-
-  inline static Block* running_ = nullptr;
-
-  std::function<void()> body_;
-  std::mt19937& random_;
-  FencedMemory shared_;
-  std::vector<Thread> threads_;
-  std::vector<Warp> warps_;
-  Fiber host_;
-  Thread* thread_ = nullptr;
-  Warp* warp_ = nullptr;
-  bool interleaved_ = false;  // whether warps also change places between barriers
-  std::string failure_;
+  Index index;
+  int live_threads = 0;
+  FencedMemory shared;
+  std::vector<Thread> threads;
+  std::vector<Warp> warps;
+  Barrier barriers[kBarriers];  // The first is that of __syncthreads.
+  std::map<const uint64_t*, Threads> at_mbarrier;
 };
 
 }  // namespace mixgemm::emulator

@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "core/errors.h"
-#include "simt/block.h"
+#include "simt/cluster.h"
 
 namespace mixgemm::emulator {
 namespace {
@@ -15,7 +15,7 @@ std::mt19937 schedule;
 thread_local bool in_kernel = false;
 
 std::string describe(const void* address) {
-  const FencedMemory& shared = Block::running().shared();
+  const FencedMemory& shared = Cluster::running().block().shared;
   if (shared.holds_or_fences(address)) return shared.describe(address) + " of shared memory";
   return describe_global(address);
 }
@@ -45,13 +45,14 @@ class FaultTrap {
     if (!in_kernel) return disarm();  // Another host thread's fault, which will now recur.
     if (signal == SIGILL) fail("misaligned access");  // the trap of -fsanitize=alignment
     if (signal == SIGFPE) fail("integer division by zero");
-    Block::running().fail("out of bounds: access to " + describe(info->si_addr));
+    Cluster::running().fail("out of bounds: access to " + describe(info->si_addr));
   }
 
   inline static struct sigaction previous_[NSIG];
 };
 
-void check_launch(Index grid, int threads, int shared_bytes) {
+void check_launch(const LaunchShape& shape) {
+  const auto [grid, threads, shared_bytes, cluster, hopper] = shape;
   const auto require = [](bool holds, const std::string& what) {
     if (!holds) throw CudaError("emulator: cannot launch with " + what);
   };
@@ -60,57 +61,75 @@ void check_launch(Index grid, int threads, int shared_bytes) {
   require(threads >= 1 && threads <= kMaxThreads, std::to_string(threads) + " threads");
   require(shared_bytes >= 0 && shared_bytes <= kMaxSharedBytes,
           std::to_string(shared_bytes) + " bytes of shared memory");
+  require(hopper || cluster == 1, "clusters on sm_80");
+  require(cluster >= 1 && cluster <= kMaxClusterBlocks && grid.x % cluster == 0,
+          "clusters of " + std::to_string(cluster) + " in a grid of " + std::to_string(grid.x));
   require(warp_width >= 8 && warp_width <= kWidestWarp && std::has_single_bit(0u + warp_width),
           "warps of " + std::to_string(warp_width));
 }
 
 void check_access(const char* instruction, const void* address, size_t bytes, bool in_bounds) {
   if (in_bounds && reinterpret_cast<uintptr_t>(address) % bytes == 0) return;
-  Block::running().fail((in_bounds ? "misaligned: " : "out of bounds: ") +
-                        std::string(instruction) + " of " + describe(address));
+  Cluster::running().fail((in_bounds ? "misaligned: " : "out of bounds: ") +
+                          std::string(instruction) + " of " + describe(address));
 }
 
 }  // namespace
 
+Index thread_index, block_index, block_shape, grid_shape;
+int warp_width = 32;
+bool checks_wgmma_a_registers = false;
+
 void seed_schedule(uint32_t seed) { schedule.seed(seed); }
 
-void run_grid(Index grid, int threads, int shared_bytes, void (*body)(const void*),
-              const void* context) {
-  check_launch(grid, threads, shared_bytes);
+void run_grid(const LaunchShape& shape, void (*body)(const void*), const void* context) {
+  check_launch(shape);
   const std::lock_guard lock(device_mutex);
-  std::vector<size_t> order(size_t{grid.x} * grid.y * grid.z);
+  const Index grid = shape.grid;
+  std::vector<size_t> order(size_t{grid.x} / shape.cluster * grid.y * grid.z);
   std::iota(order.begin(), order.end(), 0);
   std::ranges::shuffle(order, schedule);
 
   grid_shape = grid;
-  block_shape = {static_cast<unsigned>(threads), 1, 1};
-  Block block(threads, shared_bytes, [=] { body(context); }, schedule);
+  block_shape = {static_cast<unsigned>(shape.threads), 1, 1};
+  Cluster cluster(shape, [=] { body(context); }, schedule);
   const FaultTrap trap;
-  for (size_t i : order) {
-    block_index = {static_cast<unsigned>(i % grid.x), static_cast<unsigned>(i / grid.x % grid.y),
-                   static_cast<unsigned>(i / grid.x / grid.y)};
-    block.run();
+  for (size_t number : order) {
+    const size_t i = number * shape.cluster;
+    cluster.run({static_cast<unsigned>(i % grid.x), static_cast<unsigned>(i / grid.x % grid.y),
+                 static_cast<unsigned>(i / grid.x / grid.y)});
   }
 }
 
-void fail(const char* what) { Block::running().fail(what); }
+void fail(const char* what) { Cluster::running().fail(what); }
 
-int lane() { return Block::running().lane(); }
+void require_hopper(const char* instruction) {
+  if (!Cluster::running().is_hopper()) fail(std::string("sm_80 has no ") + instruction);
+}
 
-uint8_t* shared_memory() { return reinterpret_cast<uint8_t*>(Block::running().shared().data()); }
+int lane() { return Cluster::running().thread().lane; }
+
+uint8_t* shared_memory() {
+  return reinterpret_cast<uint8_t*>(Cluster::running().block().shared.data());
+}
 
 void check_shared(const char* instruction, const void* address, size_t bytes) {
-  check_access(instruction, address, bytes, Block::running().shared().holds(address, bytes));
+  check_access(instruction, address, bytes,
+               Cluster::running().block().shared.holds(address, bytes));
 }
 
 void check_global(const char* instruction, const void* address, size_t bytes) {
   check_access(instruction, address, bytes, is_global(address, bytes));
 }
 
-void sync_block() { Block::running().sync(); }
+void sync_block() {
+  Cluster& cluster = Cluster::running();
+  cluster.sync(cluster.block().barriers[0], cluster.block().live_threads,
+               [] { return "the block's barrier"; });
+}
 
 void converge(const WarpInstruction& instruction, void* operands) {
-  Block::running().converge(instruction, operands);
+  Cluster::running().converge(instruction, operands);
 }
 
 }  // namespace mixgemm::emulator

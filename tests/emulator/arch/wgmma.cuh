@@ -1,0 +1,46 @@
+// Warpgroup products, numbered barriers and setmaxnreg. A warpgroup's warps run independently.
+#pragma once
+
+#include "arch/memory.cuh"
+#include "arch/operand_types.cuh"
+
+namespace mixgemm::arch {
+
+uint64_t panel_descriptor(const void* panel);
+
+void wgmma_fence();
+void wgmma_commit();
+void wgmma_wait(int pending_groups);
+
+template <int Pending>
+void wgmma_wait() {
+  wgmma_wait(Pending);
+}
+
+template <class Registers>
+void pin(Registers&) {}
+
+void set_register_limit(int registers);
+
+template <int Registers>
+void shrink_registers() {
+  set_register_limit(Registers);
+}
+
+template <int Registers>
+void grow_registers() {
+  set_register_limit(Registers);
+}
+
+void sync_threads(int barrier, int threads);
+
+template <class T>
+void issue_wgmma(void* accumulators, int width, const Word4& a, uint64_t b, bool add);
+
+template <class T, class Accumulator, int Tiles>
+void wgmma(Accumulator (&accumulators)[Tiles], const Word4& a, uint64_t b, bool add) {
+  check_wgmma_types<T, Accumulator>();
+  issue_wgmma<T>(accumulators, 8 * Tiles, a, b, add);
+}
+
+}  // namespace mixgemm::arch
