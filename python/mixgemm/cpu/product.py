@@ -1,32 +1,19 @@
 """The product and its epilogue, in float32."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from mixgemm.arrays import Array, HostArray, numpy_dtype, to_numpy
 from mixgemm.arrays.quantized_activations import QuantizedActivations
 from mixgemm.cpu import integer
+from mixgemm.cpu.activations import ACTIVATIONS
 from mixgemm.dispatch.call import BLOCK_SIZES, Call
 from mixgemm.weights.cpu_storage import unpack
 from mixgemm.weights.weight import storage_of
 
 # Weights are dequantized a slab at a time, so that the float matrix never exists whole.
 _SLAB_ELEMENTS = 1 << 20
-
-_erfc = np.vectorize(math.erfc, otypes=[np.float32])
-
-
-def _sigmoid(x: HostArray) -> HostArray:
-    return np.asarray(1 / (1 + np.exp(-x)))
-
-
-_ACTIVATIONS: dict[str, Callable[[HostArray], HostArray]] = {
-    "silu": lambda x: x * _sigmoid(x),
-    "gelu": lambda x: 0.5 * x * _erfc(x * -math.sqrt(0.5)),
-    "gelu_tanh": lambda x: x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)),
-}
 
 
 def run(call: Call) -> Array:
@@ -73,7 +60,7 @@ def _apply_epilogue(sums: HostArray, call: Call) -> HostArray:
         sums += to_numpy(call.bias).astype(np.float32)
     values = sums[:, : call.shape[-1]]
     if call.activation is not None:
-        values = _ACTIVATIONS[call.activation](values)
+        values = ACTIVATIONS[call.activation](values)
     if call.gated:
         values = values * sums[:, call.shape[-1] :]
     if call.residual is not None:
