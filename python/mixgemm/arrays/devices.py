@@ -3,6 +3,7 @@
 import importlib
 import os
 import re
+import sys
 import warnings
 from functools import cache
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 CPU = -1
 
 _OLDEST_CAPABILITY = 80
+_NEWEST_COMPILED_CAPABILITY = 90  # The driver compiles PTX for later GPUs.
 
 
 @cache
@@ -26,7 +28,7 @@ def device_name(device: int) -> str:
 def resolve_device(device: object, origin: int | None = None) -> int:
     """The device that a `device=` argument names.
 
-    `origin` is where "auto" leaves CuPy and PyTorch arrays; NumPy arrays and files have none.
+    `origin` is where "auto" leaves an array; NumPy arrays and files have none.
     """
     text = str(device)
     if text == "cpu":
@@ -42,7 +44,7 @@ def resolve_device(device: object, origin: int | None = None) -> int:
     if text != "cuda":
         ordinal = int(text.removeprefix("cuda:"))
     else:
-        ordinal = native().current_device() if origin in (None, CPU) else origin
+        ordinal = _current_device() if origin in (None, CPU) else origin
     if ordinal >= (count := native().device_count()):
         raise ValueError(f"device={device!r}: there are {count} GPUs, numbered from 0")
     if problem := gpu_problem(ordinal):
@@ -76,13 +78,32 @@ def gpu_problem(device: int) -> str | None:
     capability = native().compute_capability(device)
     if capability < _OLDEST_CAPABILITY:
         return f"GPU {device} has compute capability {capability / 10}; mixgemm needs 8.0 or later"
+    driver, compiler = native().driver_version(), native().runtime_version()
+    if capability > _NEWEST_COMPILED_CAPABILITY and driver < compiler:
+        return (
+            f"GPU {device} has compute capability {capability / 10}, so the driver must compile "
+            f"mixgemm's PTX, which is from CUDA {_release(compiler)}, but it supports only CUDA "
+            f"{_release(driver)}; update the driver, or reinstall with an older nvcc on PATH"
+        )
     return None
+
+
+def _release(version: int) -> str:
+    return f"{version // 1000}.{version % 1000 // 10}"
+
+
+def _current_device() -> int:
+    """PyTorch puts off switching to a GPU that has no context yet, so only it knows its choice."""
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    if cuda is not None and cuda.is_initialized():
+        return int(cuda.current_device())
+    return int(native().current_device())
 
 
 def _default_device() -> int:
     problem = driver_problem()
     if problem is None:
-        device = int(native().current_device())
+        device = _current_device()
         if (problem := gpu_problem(device)) is None:
             return device
     if _machine_has_gpu():
