@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from problems import BF16, DEVICES, PLACEMENTS, Placed, gaussian, same_bits
+from problems import BF16, DEVICES, PLACEMENTS, Answer, Placed, gaussian, results_by_tile, same_bits
 
 import mixgemm as mg
 
@@ -50,6 +50,37 @@ def test_scales_are_16_bits_where_that_holds_them(device, symmetric, dtype, size
     assert scales.dtype == scale_type
     steps = abs(scales.astype(np.float64)).repeat(128, axis=1)[:, :300]
     assert (abs(qw.dequantize() - w.astype(np.float64)) <= 1.01 * steps).all()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("symmetric", [True, False])
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize(
+    ("dtype", "quiet"),
+    [(np.float16, np.s_[3, :128]), (np.float16, np.s_[3]), (np.float32, np.s_[3, :128])],
+)
+def test_quiet_groups_keep_the_usual_size_and_accuracy(device, symmetric, bits, dtype, quiet):
+    rng = np.random.default_rng(0)
+    usual = 0.02 * gaussian(rng, 32, 512, dtype=np.float32)
+    x, options = gaussian(rng, 8, 512), {"bits": bits, "symmetric": symmetric, "device": device}
+    for factor in 20, 1e3, 1e5:
+        w = usual.copy()
+        w[quiet] /= factor
+        qw = mg.quantize(w := w.astype(dtype), **options)
+        scales = qw.to_codes()["scales"]
+        assert (scales.dtype, qw.nbytes) == (np.float16, mg.quantize(usual, **options).nbytes)
+        steps = abs(scales.astype(np.float64)).repeat(128, axis=1)
+        assert (abs(qw.dequantize() - w.astype(np.float64)) <= 1.07 * steps).all()
+        for y in results_by_tile(x, qw, out_dtype="float32").values():
+            assert Answer(x, qw.dequantize()).relative_error(y) <= 5e-4
+            assert Answer(x, qw.dequantize()[3:4]).relative_error(y[:, 3:4]) <= 1e-3
+
+
+def test_a_float32_channel_too_quiet_for_float16_keeps_its_accuracy():
+    w = gaussian(np.random.default_rng(0), 4, 256, dtype=np.float32)
+    w[1] *= 1e-9
+    error = mg.quantize(w, bits=8, device="cpu").dequantize()[1] - w[1]
+    assert np.linalg.norm(error) < 0.01 * np.linalg.norm(w[1])
 
 
 @pytest.mark.gpu

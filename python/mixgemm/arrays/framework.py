@@ -1,5 +1,6 @@
 """What the library asks of the framework that owns an array."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -13,6 +14,8 @@ from mixgemm.arrays.view import View
 
 Array: TypeAlias = Any
 HostArray: TypeAlias = np.ndarray[Any, Any]
+
+LEGACY_STREAM = 1  # cudaStreamLegacy, the other handle of stream 0
 
 
 class Framework(ABC):
@@ -67,6 +70,10 @@ class Framework(ABC):
         )
         return result
 
+    def materialize(self, array: Array, stream: object) -> Array:
+        """An array whose memory holds `array`'s values, ordered as a `stream=` argument says."""
+        return array
+
     def mark_written(self, array: Array) -> None:  # noqa: B027 (most frameworks do not track this)
         """Tells the framework that the array's contents changed."""
 
@@ -86,13 +93,24 @@ class Framework(ABC):
                 yield handle
 
 
-def stream_handle(stream: object) -> int:
+def stream_handle(stream: Any) -> int:
+    torch: Any = sys.modules.get("torch")
     if hasattr(stream, "cuda_stream"):
         handle = stream.cuda_stream
+    elif isinstance(stream, getattr(torch, "Stream", ())):
+        handle = _torch_stream_handle(torch, stream)
     elif hasattr(stream, "__cuda_stream__"):
         handle = stream.__cuda_stream__()[1]
     else:
         handle = getattr(stream, "ptr", stream)
     if isinstance(handle, bool) or not isinstance(handle, int | np.integer) or handle < 0:
         raise TypeError(f"stream={stream!r}: pass a CuPy or PyTorch stream, or a stream's handle")
-    return int(handle)
+    return 0 if handle == LEGACY_STREAM else int(handle)  # PyTorch cannot wrap the handle 1.
+
+
+def _torch_stream_handle(torch: Any, stream: Any) -> int | None:
+    """torch.Stream serves every kind of device, and older releases hide its handle."""
+    if stream.device.type != "cuda":
+        return None
+    identity = {key: getattr(stream, key) for key in ("stream_id", "device_index", "device_type")}
+    return int(torch.cuda.Stream(**identity).cuda_stream)

@@ -41,7 +41,7 @@ class _CurrentStream(threading.local):
 
 
 class NumpyFramework(Framework):
-    name = "NumPy"
+    name = "DLPack"  # Messages name the frameworks of GPU arrays only.
 
     def __init__(self) -> None:
         self._stream = _CurrentStream()

@@ -23,7 +23,7 @@ BLOCK_SIZE = 128
 class QuantizedActivations:
     """Activations for `linear`'s integer path: x is about `codes` times its block's scale.
 
-    `shape` and `dtype` are those of x, and `block_size` is 128, or None for one scale a row.
+    `shape` and `dtype` are those of x, and `block_size` is 128, or None for one scale per row.
     """
 
     def __init__(

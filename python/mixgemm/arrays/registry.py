@@ -10,7 +10,7 @@ from mixgemm.arrays.numpy_arrays import NUMPY, DeviceArray
 from mixgemm.arrays.view import View
 
 
-def framework_of(array: Array, name: str = "array") -> Framework:
+def find_framework(array: Array) -> Framework | None:
     if isinstance(array, np.ndarray | DeviceArray):
         return NUMPY
     if isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ())):
@@ -21,7 +21,13 @@ def framework_of(array: Array, name: str = "array") -> Framework:
         from mixgemm.arrays.cupy_arrays import CUPY
 
         return CUPY
-    raise TypeError(f"{name} is a {type(array).__name__}; pass a NumPy, CuPy or PyTorch array")
+    return None
+
+
+def framework_of(array: Array, name: str = "array") -> Framework:
+    if (framework := find_framework(array)) is None:
+        raise TypeError(f"{name} is a {type(array).__name__}; pass a NumPy, CuPy or PyTorch array")
+    return framework
 
 
 def view_of(array: Array, name: str = "array", dtypes: tuple[str, ...] | None = None) -> View:
@@ -29,8 +35,8 @@ def view_of(array: Array, name: str = "array", dtypes: tuple[str, ...] | None = 
     framework = framework_of(array, name)
     try:
         view = framework.view(array)
-    except TypeError as error:
-        raise TypeError(f"{name}: {error}") from None
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{name}: {error}") from None
     if dtypes is not None and view.dtype not in dtypes:
         raise TypeError(f"{name} has type {view.dtype}; use {' or '.join(dtypes)}")
     if view.device != CPU and any(step % view.itemsize for step in (view.pointer, *view.strides)):

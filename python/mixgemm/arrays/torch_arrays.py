@@ -1,7 +1,7 @@
 """PyTorch tensors. Imported only once the caller has shown one."""
 
 from collections.abc import Callable, Hashable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 import numpy as np
@@ -19,17 +19,27 @@ class TorchFramework(Framework):
 
     @staticmethod
     def fingerprint(array: Array) -> Hashable:
-        return array.shape, array.stride(), array.dtype, array.get_device(), array.data_ptr() & 15
+        pointer = array.data_ptr()
+        return (
+            array.shape,
+            array.stride(),
+            array.dtype,
+            array.get_device(),
+            pointer & 15,
+            array.is_neg(),
+            pointer <= array.storage_offset() * array.itemsize,  # as when its storage was freed
+        )
 
+    # The private names below save microseconds on every call. Each has a public fallback.
     def allocator(self, shape: tuple[int, ...], dtype: str, device: int) -> Callable[[], Array]:
         """Skips the dispatcher as compiled PyTorch code does, where this release allows it."""
         general = super().allocator(shape, dtype, device)
-        guards = getattr(torch._C._dynamo, "guards", None)
+        guards = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
         direct = getattr(guards, "_empty_strided_cuda", None)
         if direct is None:
             return general
         here = partial(direct, shape, dense_strides(shape, 1), getattr(torch, dtype))
-        current_device = torch._C._cuda_getDevice
+        current_device = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
         return lambda: here() if current_device() == device else general()
 
     def scratch_allocator(self, nbytes: int, device: int) -> Callable[[], Array]:
@@ -44,17 +54,35 @@ class TorchFramework(Framework):
             raise TypeError(
                 f"it is a {array.layout} tensor on {array.device}; pass a dense CPU or CUDA one"
             )
+        if array.is_neg() or array.is_conj():
+            raise ValueError("its negative or conjugate bit is set; pass a plain tensor")
+        try:
+            pointer, storage = array.data_ptr(), array.untyped_storage()
+            available = storage.nbytes() if storage.data_ptr() else 0
+        except RuntimeError as error:  # as inside torch.func's transforms
+            raise TypeError(f"it has no memory of its own ({error})") from None
         itemsize = array.element_size()
         strides = tuple(stride * itemsize for stride in array.stride())
+        last = sum((size - 1) * step for size, step in zip(array.shape, strides, strict=True))
+        needed = last + (array.storage_offset() + 1) * itemsize
+        if array.numel() and needed > available:
+            raise ValueError(f"its storage was freed or shrunk, to {available} of {needed} bytes")
         dtype = dtype_name(array.dtype)
-        return View(array.data_ptr(), tuple(array.shape), strides, dtype, array.get_device())
+        return View(pointer, tuple(array.shape), strides, dtype, array.get_device())
+
+    def materialize(self, array: Array, stream: object) -> Array:
+        """Applies a pending negation, as `z.conj().imag` has. Only complex types conjugate."""
+        if not array.is_neg():
+            return array
+        with self.on_stream(array.get_device(), stream) if array.is_cuda else nullcontext():
+            return array.resolve_neg()
 
     def empty(self, shape: tuple[int, ...], dtype: str, device: int) -> Array:
         place = torch.device("cpu") if device == CPU else torch.device("cuda", device)
         return torch.empty(shape, dtype=getattr(torch, dtype), device=place)
 
     def to_numpy(self, array: Array) -> HostArray:
-        array = array.detach().cpu()
+        array = array.detach().cpu().resolve_neg()
         if array.dtype == torch.bfloat16:
             return np.asarray(array.view(torch.int16).numpy()).view(numpy_dtype("bfloat16"))
         return np.asarray(array.numpy())

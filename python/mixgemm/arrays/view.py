@@ -65,7 +65,7 @@ class View(NamedTuple):
         """Whether any byte belongs to both. Interleaved slices of one buffer do not overlap."""
         if self.device != other.device or 0 in self.shape or 0 in other.shape:
             return False
-        return bool(np.shares_memory(self._as_addresses(), other._as_addresses()))
+        return bool(np.shares_memory(self.as_numpy(), other.as_numpy()))
 
     def repeats_elements(self) -> bool:
         """Whether two indices may name one element, as in a broadcast."""
@@ -83,16 +83,19 @@ class View(NamedTuple):
             merge_dimensions(other.shape, other.strides),
         )
 
-    def _as_addresses(self) -> np.ndarray[Any, Any]:
-        """A NumPy array at the same addresses, fit for comparing them but not for reading."""
+    def as_numpy(self, owner: object = None, writable: bool = False) -> np.ndarray[Any, Any]:
+        """A NumPy array at these addresses, which keeps `owner` alive. Never read a GPU's."""
+        if 0 in self.shape:
+            return np.empty(self.shape, numpy_dtype(self.dtype))
         interface = {
             "version": 3,
-            "data": (self.pointer, True),
+            "data": (self.pointer, not writable),
             "shape": self.shape,
             "strides": self.strides,
             "typestr": f"|V{self.itemsize}",
         }
-        return np.asarray(SimpleNamespace(__array_interface__=interface))
+        memory = SimpleNamespace(__array_interface__=interface, owner=owner)
+        return np.asarray(memory).view(numpy_dtype(self.dtype))
 
 
 def merge_dimensions(shape: tuple[int, ...], strides: tuple[int, ...]) -> list[tuple[int, int]]:

@@ -34,7 +34,7 @@ def remember(form: Hashable, launcher: Launcher, call: Call) -> None:
 def make_launcher(call: Call, plan: Any) -> Launcher:
     """Binds a native plan to the framework of a call whose arrays the kernels can address."""
     framework, device = call.framework, call.device
-    launch_plan, pointer = plan.launch, framework.pointer
+    launch_plan, pointer, mark_written = plan.launch, framework.pointer, framework.mark_written
     allocate = framework.allocator(call.shape, call.dtype, device)
     scratch_bytes = plan.scratch_bytes
     allocate_scratch = framework.scratch_allocator(scratch_bytes, device) if scratch_bytes else None
@@ -64,6 +64,7 @@ def make_launcher(call: Call, plan: Any) -> Launcher:
             out_at = pointer(out)
             if not (checked or is_clear(out_at, x_at, weight, bias_at, residual_at)):
                 return None
+            mark_written(out)
         scratch = allocate_scratch and allocate_scratch()
         scratch_at = 0 if scratch is None else pointer(scratch)
         launched = launch_plan(

@@ -16,6 +16,7 @@ def quantize_activations(x: Array, *, block_size: int | None = BLOCK_SIZE) -> Qu
 
     A scale is the largest magnitude over 127, and a code is floor(127 * (x / largest) + 0.5).
     """
+    x = framework_of(x, "x").materialize(x, None)
     view = rows_view(x, "x", FLOAT_TYPES)
     if block_size is not None and not (is_integer(block_size) and block_size == BLOCK_SIZE):
         raise ValueError(f"block_size={block_size!r}: use {BLOCK_SIZE}, or None for whole rows")

@@ -3,7 +3,8 @@
 from collections.abc import Hashable
 from typing import Any
 
-from mixgemm.arrays import Array
+from mixgemm.arrays import CPU, NUMPY, Array, dlpack, framework_of, native, view_of
+from mixgemm.arrays.adoption import adopt, is_foreign
 from mixgemm.arrays.quantized_activations import QuantizedActivations
 from mixgemm.cpu import product as cpu_product
 from mixgemm.dispatch import Gpu, Problem, Tile, legal_tiles
@@ -59,13 +60,12 @@ def linear(
         if result is not None:
             return result
 
-    call = check_call(
-        x,
+    return _checked_linear(
+        form,
         qw,
-        bias,
+        {"x": x, "bias": bias, "residual": residual},
         activation=activation,
         gated=gated,
-        residual=residual,
         out_dtype=out_dtype,
         quantize_input=quantize_input,
         batch_invariant=batch_invariant,
@@ -73,17 +73,41 @@ def linear(
         out=out,
         stream=stream,
     )
+
+
+def _checked_linear(
+    form: Hashable, qw: QuantizedWeight, given: dict[str, Array], **options: Any
+) -> Array:
+    inputs = {name: adopt(array, name, options["stream"]) for name, array in given.items()}
+    if any(inputs[name] is not given[name] for name in given):
+        # The copies have a form of their own, and the call is remembered by that one.
+        result = linear(qw=qw, **inputs, **options)
+        return _hand_back(result, given["x"], options) if is_foreign(given["x"]) else result
+
+    call = check_call(qw=qw, **inputs, **options)
     if qw.device == "cpu":
-        return cpu_product.run(call)
-    result, launcher = gpu_product.run(call)
+        result, launcher = cpu_product.run(call), None
+    else:
+        result, launcher = gpu_product.run(call)
     if launcher is not None:
         remember(form, launcher, call)
+    if call.out is not None:
+        framework_of(call.out).mark_written(call.out)
     return result
+
+
+def _hand_back(result: Array, x: Array, options: dict[str, Any]) -> Array:
+    """Waits first, since DLPack cannot tell a producer when its memory is no longer being read."""
+    if (device := view_of(result).device) != CPU:
+        with NUMPY.on_stream(device, options["stream"]) as stream:
+            native().synchronize(device, stream)
+    return dlpack.hand_back(result, x) if options["out"] is None else result
 
 
 def tiles(x: Array | QuantizedActivations, qw: QuantizedWeight, **options: Any) -> list[Tile]:
     """Exactly the tiles that `linear(x, qw, **options)` accepts. The CPU backend has none."""
-    call = check_call(x, qw, **options)
+    options |= {name: adopt(options.get(name), name) for name in ("bias", "residual")}
+    call = check_call(adopt(x, "x"), qw, **options)
     return [] if qw.device == "cpu" else list(legal_tiles(*gpu_product.problem_of(call)))
 
 

@@ -3,10 +3,14 @@
 import numpy as np
 
 from mixgemm.arrays import CPU, FLOAT_TYPES, Array, HostArray, framework_of, numpy_dtype, view_of
+from mixgemm.arrays.adoption import adopt
 from mixgemm.cpu.encoding import CpuEncoder
 from mixgemm.gpu.encoding import GpuEncoder
 from mixgemm.weights.plain import PlainWeight, check_format, check_matrix
 from mixgemm.weights.weight import QuantizedWeight, pack_weight, place_of
+
+# How much float16's subnormal scales may add to the squared rounding error.
+_TOLERATED_ERROR_GROWTH = 1.01
 
 
 def quantize(
@@ -23,15 +27,16 @@ def quantize(
     spans the group's minimum to its maximum, 0 included, with an integer zero point.
     """
     bits, group_size = check_format(bits, group_size)
+    place = place_of(w, "w", device)
+    w = adopt(w, "w")
     _, k = check_matrix(w, "w", FLOAT_TYPES)
-    place, framework = place_of(w, "w", device), framework_of(w)
     span = min(group_size or k, k)
     encoder = CpuEncoder(w, span) if place == CPU else GpuEncoder(w, span, place)
     lows, highs = encoder.ranges()
     _reject_non_finite(lows, highs)
     scales, zeros = choose_scales(lows, highs, bits, symmetric, view_of(w).dtype)
     codes = encoder.encode(scales, zeros, bits)
-    return pack_weight(PlainWeight(codes, scales, bits, group_size, zeros), place, framework)
+    return pack_weight(PlainWeight(codes, scales, bits, group_size, zeros), place, framework_of(w))
 
 
 def choose_scales(
@@ -56,8 +61,20 @@ def _narrow(scales: HostArray, weight_dtype: str) -> HostArray:
     if weight_dtype == "bfloat16":
         return scales.astype(numpy_dtype("bfloat16"))
     sizes, half = np.abs(scales), np.finfo(np.float16)
+    if sizes.max() > float(half.max):
+        return scales
     subnormal = (sizes < float(half.smallest_normal)) & (sizes > 0)
-    return scales if subnormal.any() or sizes.max() > float(half.max) else scales.astype(np.float16)
+    if not subnormal.any():
+        return scales.astype(np.float16)
+    # Subnormal scales are coarse, so they round away from zero, which clips no value.
+    unit, widened = float(half.smallest_subnormal), scales.copy()
+    widened[subnormal] = np.copysign(np.ceil(sizes[subnormal] / unit) * unit, scales[subnormal])
+    # A group's squared error grows as its scale squared. Each channel must keep its accuracy,
+    # unless the weights are float16, which are themselves no finer than such a scale.
+    axis = None if weight_dtype == "float16" else 1
+    before, after = (np.square(s, dtype=np.float64).sum(axis) for s in (scales, widened))
+    harmless = np.all(after <= _TOLERATED_ERROR_GROWTH * before)
+    return widened.astype(np.float16) if harmless else scales
 
 
 def _reject_non_finite(lows: HostArray, highs: HostArray) -> None:

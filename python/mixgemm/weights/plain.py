@@ -19,6 +19,7 @@ from mixgemm.arrays import (
     to_numpy,
     view_of,
 )
+from mixgemm.arrays.adoption import adopt
 from mixgemm.arrays.copies import join
 
 SCALE_TYPES = (*HALF_TYPES, "float32")
@@ -184,6 +185,7 @@ def _table(
     """A matrix: in place if the packing kernels can read it on their stream, else on the host."""
     if array is None:
         return None
+    array = adopt(array, name)
     view = view_of(array, name, dtypes)
     if len(view.shape) not in (1, 2):
         raise ValueError(f"{name} has shape {view.shape}; it must be [N, groups]")
@@ -203,6 +205,7 @@ def _narrow_zeros(zeros: Array | None) -> Array | None:
 
 
 def _check_group_index(group_index: Array, k: int, groups: int) -> HostArray:
+    group_index = adopt(group_index, "group_index")
     shape = view_of(group_index, "group_index", INTEGER_TYPES).shape
     if shape != (k,):
         raise ValueError(f"group_index has shape {shape}; it needs a group for each column: {(k,)}")

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from mixgemm.arrays import (
     CPU,
-    NUMPY,
     Array,
     Framework,
     device_name,
@@ -15,6 +16,7 @@ from mixgemm.arrays import (
     to_numpy,
     view_of,
 )
+from mixgemm.arrays.adoption import adopt
 from mixgemm.weights import cpu_storage, gpu_storage
 from mixgemm.weights.expansion import expand
 from mixgemm.weights.layout import WeightLayout
@@ -59,6 +61,7 @@ class QuantizedWeight:
         `group_index` [K] assigns columns to groups, which otherwise run consecutively.
         """
         place = place_of(codes, "codes", device)
+        codes = adopt(codes, "codes")
         plain = check_plain_weight(
             codes, scales, bits, group_size, zeros, offsets, group_index, place
         )
@@ -135,9 +138,8 @@ class QuantizedWeight:
 
 def place_of(array: Array, name: str, device: object) -> int:
     """Where a weight made from the argument called `name` goes, given a `device=` argument."""
-    origin = view_of(array, name).device
-    is_numpy = origin == CPU and framework_of(array) is NUMPY
-    return resolve_device(device, None if is_numpy else origin)
+    origin = view_of(adopt(array, name), name).device
+    return resolve_device(device, None if isinstance(array, np.ndarray) else origin)
 
 
 def pack_weight(plain: PlainWeight, device: int, framework: Framework) -> QuantizedWeight:
