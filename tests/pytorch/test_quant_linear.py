@@ -86,6 +86,62 @@ def test_loading_takes_the_saved_format(device):
     assert_close(target(x), expected(source, x))
 
 
+def test_a_symmetric_state_fills_an_asymmetric_layer(device):
+    source, target = layer_on("cpu"), layer_on(device, symmetric=False)
+    target.load_state_dict(source.state_dict())
+    assert target.state_dict().keys() == source.state_dict().keys()
+    assert torch.equal(target.dequantize(torch.float32).cpu(), source.dequantize())
+
+
+@torch.no_grad()
+def test_calls_follow_a_swapped_buffer(device):
+    layer, other = layer_on(device), layer_on(device)
+    x = inputs(layer, 3)
+    y, tensors = layer(x), {"packed": other.packed, "bias": other.bias}
+    assert torch.equal(torch.func.functional_call(layer, tensors, x), other(x))
+    assert torch.equal(layer(x), y)
+    layer.packed.data, layer.bias.data = other.packed.clone(), other.bias
+    assert torch.equal(layer(x), other(x))
+
+
+def test_the_weight_reads_as_floats(device):
+    layer = layer_on(device)
+    x = inputs(layer, 3)
+    assert isinstance(layer.weight, mg.QuantizedWeight)
+    assert_close(nn.functional.linear(x, layer.weight, layer.bias), expected(layer, x), 2)
+    assert torch.equal(layer.weight @ x.T, layer.dequantize() @ x.T)
+    assert layer.weight.bits == 4
+    assert layer.weight.dtype == dtype_on(device)
+    assert layer.bfloat16().weight.data.dtype == torch.bfloat16
+
+
+def add_in_place(weight, delta):
+    weight.data += delta
+
+
+def assign(weight, delta):
+    weight.data = weight.data + delta
+
+
+def write_through_a_view(weight, delta):
+    weight.data.T[:] = (weight.data + delta).T
+
+
+def write_to_out(weight, delta):
+    torch.add(weight, delta, out=weight.data)
+
+
+@pytest.mark.parametrize("write", [add_in_place, assign, write_through_a_view, write_to_out])
+def test_writing_to_the_weight_quantizes_it_again(device, write):
+    layer = layer_on(device, symmetric=False)
+    before = layer.dequantize()
+    delta = 0.03 * before.abs().max() * torch.randn_like(before).sign()  # under half a 4-bit step
+    with pytest.warns(UserWarning, match="8 bits"):
+        write(layer.weight, delta)
+    assert (layer.weight.bits, layer.weight.group_size) == (8, 32)
+    assert (layer.dequantize() - before - delta).norm() < 0.15 * delta.norm()
+
+
 def test_loading_reports_what_does_not_fit():
     layer = layer_on("cpu")
     state = layer.state_dict()

@@ -2,31 +2,28 @@
 
 # mypy: allow-untyped-calls
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from mixgemm.arrays import device_name, resolve_device
-from mixgemm.arrays.torch_arrays import TORCH
 from mixgemm.dispatch.call import BLOCK_SIZES
+from mixgemm.ops import linear as ops
 from mixgemm.ops.quantization import quantize
-from mixgemm.torch.state import State, keys_of, pop_weight, state_of, weight_of
+from mixgemm.torch.packed_module import PackedModule
 from mixgemm.torch_ops import op
+from mixgemm.torch_ops.eager import is_forward_mode, is_plain_call
 from mixgemm.torch_ops.epilogue import apply_epilogue
 from mixgemm.weights.layout import parse_layout
-from mixgemm.weights.weight import QuantizedWeight, move_weight, storage_of
+from mixgemm.weights.weight import QuantizedWeight
 
 
-class QuantLinear(nn.Module):
-    """Stands in for `nn.Linear`, with a frozen `QuantizedWeight`.
+class QuantLinear(PackedModule, nn.Linear):  # type: ignore[misc]
+    """An `nn.Linear` with a frozen `QuantizedWeight`. PEFT adapts it because it is a subclass."""
 
-    The packed bytes are one uint8 buffer, so PyTorch counts them and casts leave them alone.
-    `state_dict` and pickles hold the weight in plain order instead.
-    """
-
-    packed: Tensor
+    _is_hf_initialized = True  # transformers would otherwise fill the weight with random values.
 
     def __init__(
         self,
@@ -35,8 +32,9 @@ class QuantLinear(nn.Module):
         *,
         quantize_input: str | None = None,
         batch_invariant: bool = False,
+        dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__()
+        nn.Module.__init__(self)
         if not isinstance(weight, QuantizedWeight):
             raise TypeError(
                 f"weight is a {type(weight).__name__}; pass a QuantizedWeight, "
@@ -50,7 +48,8 @@ class QuantLinear(nn.Module):
         if bias is not None:
             check_bias(bias, self.out_features)
             bias = nn.Parameter(bias.detach().to(weight.device), bias.requires_grad)
-        self.bias = bias
+        self.register_parameter("bias", bias)
+        self.compute_dtype = dtype or (self.compute_dtype if bias is None else bias.dtype)
 
     @classmethod
     def from_linear(
@@ -70,13 +69,25 @@ class QuantLinear(nn.Module):
             values = values.to(torch_device(device))  # a GPU quantizes far faster than the host
         weight = quantize(values, bits=bits, group_size=group_size, symmetric=symmetric)
         layer = cls(
-            weight, linear.bias, quantize_input=quantize_input, batch_invariant=batch_invariant
+            weight,
+            linear.bias,
+            quantize_input=quantize_input,
+            batch_invariant=batch_invariant,
+            dtype=values.dtype,
         )
         return layer.train(linear.training)
 
     @property
-    def weight(self) -> QuantizedWeight:
-        return QuantizedWeight(self.packed, parse_layout(self._layout))
+    def W_q(self) -> Tensor:
+        """PEFT calls `dequantize`, as DoRA needs, on a layer that has a tensor of this name."""
+        return self.packed
+
+    def dequantize(self, dtype: torch.dtype | None = None) -> Tensor:
+        """The weight's values [N, K] on the layer's device, in `dtype` or `compute_dtype`."""
+        return op.values_of(self.packed, self._layout, dtype or self.compute_dtype)
+
+    def reset_parameters(self) -> None:
+        """The weight is frozen, so there is nothing to draw again."""
 
     def forward(
         self,
@@ -88,12 +99,31 @@ class QuantLinear(nn.Module):
         out_dtype: torch.dtype | None = None,
     ) -> Tensor:
         """`x @ W.T + bias`, then the epilogue of `mixgemm.linear`."""
-        if not x.is_meta and torch.is_autocast_enabled(x.device.type):
-            x = x.to(torch.get_autocast_dtype(x.device.type))
-        operands = x, self.packed, self._layout, self.bias, residual
-        result: Tensor = op.linear(
-            *operands, activation, gated, out_dtype, self.quantize_input, self.batch_invariant
-        )
+        device_type = "cuda" if x.is_cuda else "cpu"
+        if torch.is_autocast_enabled(device_type) and not x.is_meta:
+            x = x.to(torch.get_autocast_dtype(device_type))
+        packed, bias = self.packed, self.bias
+        result: Tensor
+        if is_plain_call(x, packed, bias, residual):
+            result = ops.linear(
+                x,
+                self._weight_in(packed),
+                bias,
+                activation=activation,
+                gated=gated,
+                residual=residual,
+                out_dtype=out_dtype,
+                quantize_input=self.quantize_input,
+                batch_invariant=self.batch_invariant,
+            )
+        elif is_forward_mode() and self.quantize_input is None:
+            sums = functional.linear(x, self.dequantize(x.dtype))
+            sums = sums if bias is None else sums + bias
+            result = apply_epilogue(sums, activation, gated, residual).to(out_dtype or x.dtype)
+        else:
+            operands = x, packed, self._layout, bias, residual
+            precision = out_dtype, self.quantize_input, self.batch_invariant
+            result = op.linear(*operands, activation, gated, *precision)
         return result
 
     def extra_repr(self) -> str:
@@ -102,61 +132,6 @@ class QuantLinear(nn.Module):
             f"in_features={layout.k}, out_features={layout.n}, bias={self.bias is not None}, "
             f"bits={layout.bits}, group_size={layout.group_size}"
         ) + (f", quantize_input={self.quantize_input!r}" if self.quantize_input else "")
-
-    def _adopt(self, weight: QuantizedWeight) -> None:
-        device = resolve_device(weight.device)
-        packed, layout = storage_of(move_weight(weight, device, TORCH))
-        self._layout = str(layout)
-        self.register_buffer("packed", packed, persistent=False)
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        """Moves repack, as the CPU and the GPU order the bytes differently."""
-        target = fn(self.packed.new_empty(0)).device
-        if target.type == "meta" or self.packed.is_meta:
-            return super()._apply(fn, recurse)
-        weight = self.weight.to(target)
-        del self.packed
-        try:
-            return super()._apply(fn, recurse)
-        finally:
-            self._adopt(weight)
-
-    def _save_to_state_dict(self, destination: State, prefix: str, keep_vars: bool) -> None:
-        destination.update({prefix + key: value for key, value in state_of(self.weight).items()})
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-
-    def _load_from_state_dict(
-        self,
-        state_dict: State,
-        prefix: str,
-        local_metadata: dict[str, Any],
-        strict: bool,
-        missing_keys: list[str],
-        unexpected_keys: list[str],
-        error_msgs: list[str],
-    ) -> None:
-        """Takes the saved weight's format along with its values."""
-        state = pop_weight(state_dict, prefix)
-        if missing := [prefix + key for key in keys_of(self.weight) if key not in state]:
-            missing_keys += missing
-        elif (shape := tuple(state["codes"].shape)) != self.weight.shape:
-            error_msgs.append(f"{prefix}codes has shape {shape}; the layer is {self.weight.shape}")
-        else:
-            self._adopt(weight_of(state, self.packed.device))
-        super()._load_from_state_dict(
-            state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
-        )
-
-    def __getstate__(self) -> dict[str, Any]:
-        """An empty buffer marks the device, so that `torch.load`'s `map_location` applies."""
-        buffers = self._buffers | {"packed": self.packed.new_empty(0)}
-        attributes: dict[str, Any] = super().__getstate__()
-        return attributes | {"_buffers": buffers, "_layout": None, "plain": state_of(self.weight)}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        plain = state.pop("plain")
-        super().__setstate__(state)
-        self._adopt(weight_of(plain, self.packed.device))
 
 
 def project(
@@ -183,8 +158,8 @@ def is_conv1d(layer: nn.Module) -> bool:
 
 def float_weight(layer: Any) -> Tensor:
     """The [N, K] weight of a float linear layer."""
-    if not isinstance(layer, nn.Linear) and not is_conv1d(layer):
-        raise TypeError(f"linear is a {type(layer).__name__}; pass an nn.Linear")
+    if isinstance(layer, QuantLinear) or not (isinstance(layer, nn.Linear) or is_conv1d(layer)):
+        raise TypeError(f"linear is a {type(layer).__name__}; pass a float nn.Linear")
     weight: Tensor = layer.weight.detach()
     return weight.T if is_conv1d(layer) else weight
 

@@ -1,45 +1,55 @@
 """A layer's weight as CPU tensors in plain order, which can be cut and joined by output channel."""
 
+import inspect
 from collections.abc import Mapping, Sequence
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from mixgemm.arrays import HostArray
 from mixgemm.arrays.torch_arrays import TORCH
-from mixgemm.weights.weight import QuantizedWeight, storage_of
+from mixgemm.weights.layout import WeightLayout
+from mixgemm.weights.weight import QuantizedWeight
 
 State = dict[str, Tensor]
 
-_ALWAYS = ("codes", "bits", "group_size")
-_OPTIONAL = ("scales", "zeros", "offsets", "group_index")
-_SHARED_BY_CHANNELS = ("bits", "group_size", "group_index")
+# A state's keys are `from_codes`' arguments. Those left at their defaults are left out.
+_DEFAULTS = {
+    name: parameter.default
+    for name, parameter in inspect.signature(QuantizedWeight.from_codes).parameters.items()
+    if name != "device"
+}
+_REQUIRED = ("codes", "bits", "group_size")
 
 
 def state_of(weight: QuantizedWeight) -> State:
-    """`to_codes` as tensors, where a `group_size` of 0 means per channel."""
-    arguments: dict[str, HostArray | None] = weight.to_codes()
-    del arguments["bits"], arguments["group_size"]
-    arrays = {key: TORCH.wrap(array) for key, array in arguments.items() if array is not None}
-    numbers = {"bits": weight.bits, "group_size": weight.group_size or 0}
-    return arrays | {key: torch.tensor(number, device="cpu") for key, number in numbers.items()}
-
-
-def keys_of(weight: QuantizedWeight) -> list[str]:
-    """The keys of `state_of(weight)`, without unpacking it."""
-    layout = storage_of(weight)[1]
-    present = layout.scales, layout.zeros, layout.offsets, layout.indexed
-    return [*_ALWAYS, *(key for key, has in zip(_OPTIONAL, present, strict=True) if has)]
+    """`to_codes` as tensors, where a `group_size` of 0 means per channel and text is UTF-8."""
+    state = {}
+    for key, value in (weight.to_codes() | {"group_size": weight.group_size or 0}).items():
+        if isinstance(value, np.ndarray):
+            state[key] = TORCH.wrap(value)
+        elif value is not None and value != _DEFAULTS[key]:
+            is_text = isinstance(value, str)
+            state[key] = TORCH.wrap(np.array(bytearray(value, "utf-8") if is_text else value))
+    return state
 
 
 def weight_of(state: Mapping[str, Tensor], device: object) -> QuantizedWeight:
-    return QuantizedWeight.from_codes(
-        state["codes"],
-        bits=int(state["bits"]),
-        group_size=int(state["group_size"]) or None,
-        device=device,
-        **{key: state.get(key) for key in _OPTIONAL},
-    )
+    arguments: dict[str, Any] = {"scales": None}
+    for key in _DEFAULTS.keys() & state.keys():
+        if isinstance(_DEFAULTS[key], str):
+            arguments[key] = bytes(state[key].tolist()).decode()
+        else:
+            arguments[key] = state[key] if state[key].ndim else state[key].item()
+    arguments["group_size"] = arguments["group_size"] or None
+    return QuantizedWeight.from_codes(**arguments, device=device)
+
+
+def missing_from(state: State, replaced: WeightLayout) -> list[str]:
+    """A state may have any format, but one without scales is more likely damaged than bare."""
+    scales = ("scales",) if replaced.scales else ()
+    return [key for key in (*_REQUIRED, *scales) if key not in state]
 
 
 def pop_state(state_dict: State, prefix: str) -> State:
@@ -50,7 +60,7 @@ def pop_state(state_dict: State, prefix: str) -> State:
 
 def pop_weight(state_dict: State, prefix: str) -> State:
     """Like `pop_state`, but leaves whatever is no part of a quantized weight."""
-    keys = [key for key in (*_ALWAYS, *_OPTIONAL) if prefix + key in state_dict]
+    keys = [key for key in _DEFAULTS if prefix + key in state_dict]
     return {key: state_dict.pop(prefix + key) for key in keys}
 
 
@@ -58,9 +68,7 @@ def split_channels(state: State, widths: Sequence[int]) -> list[State]:
     """The parts share no memory, which safetensors would refuse to save."""
     parts: list[State] = [{} for _ in widths]
     for key, tensor in state.items():
-        pieces = (
-            [tensor] * len(widths) if key in _SHARED_BY_CHANNELS else tensor.split(list(widths))
-        )
+        pieces = [tensor] * len(widths) if _is_shared(key, tensor) else tensor.split(list(widths))
         for part, piece in zip(parts, pieces, strict=True):
             part[key] = piece.clone()
     return parts
@@ -74,7 +82,7 @@ def join_channels(states: Sequence[State]) -> State | None:
     joined = {}
     for key, tensor in first.items():
         tensors = [state[key] for state in states]
-        if key in _SHARED_BY_CHANNELS:
+        if _is_shared(key, tensor):
             if not all(torch.equal(tensor, other) for other in tensors):
                 return None
             joined[key] = tensor
@@ -92,3 +100,8 @@ def saved_contents(state_dict: State) -> tuple[dict[str, QuantizedWeight], State
         if f"{name}.bits" in state_dict:
             weights[name] = weight_of(pop_weight(state_dict, f"{name}."), "cpu")
     return weights, state_dict
+
+
+def _is_shared(key: str, tensor: Tensor) -> bool:
+    """Whether an entry holds for all output channels, as `bits` and `group_index` do."""
+    return key in _DEFAULTS and tensor.ndim < 2

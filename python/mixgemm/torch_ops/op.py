@@ -1,4 +1,4 @@
-"""`torch.ops.mixgemm.linear`: `mixgemm.linear` as PyTorch's compiler and autograd see it."""
+"""`torch.ops.mixgemm`: the library as PyTorch's compiler and autograd see it."""
 
 from typing import Any
 
@@ -6,12 +6,10 @@ import torch
 from torch import Tensor
 
 from mixgemm.ops import linear as ops
+from mixgemm.torch_ops.eager import is_forward_mode
 from mixgemm.torch_ops.epilogue import epilogue_gradient
 from mixgemm.weights.layout import parse_layout
 from mixgemm.weights.weight import QuantizedWeight
-
-# Input features whose weights the backward pass holds as floats at one time.
-_SLAB_FEATURES = 2048
 
 
 @torch.library.custom_op("mixgemm::linear", mutates_args=())
@@ -27,6 +25,11 @@ def linear(
     quantize_input: str | None,
     batch_invariant: bool,
 ) -> Tensor:
+    if is_forward_mode():  # PyTorch would take a custom op's tangent to be zero.
+        raise NotImplementedError(
+            "torch.ops.mixgemm.linear has no forward-mode derivative; "
+            "use a QuantLinear without quantize_input"
+        )
     result: Tensor = ops.linear(
         x,
         QuantizedWeight(storage, parse_layout(layout)),
@@ -53,11 +56,28 @@ def _empty_result(
     out_dtype: torch.dtype | None,
     *_: object,
 ) -> Tensor:
+    # One meta operand is enough to bring a call here, where a real x would get unset memory back.
+    for name, operand in ("weight", storage), ("bias", bias), ("residual", residual):
+        if operand is not None and operand.is_meta and not x.is_meta:
+            raise ValueError(f"x is on {x.device}, but the {name} is on the meta device; load it")
     n = parse_layout(layout).n
     return x.new_empty((*x.shape[:-1], n // 2 if gated else n), dtype=out_dtype)
 
 
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+@torch.library.custom_op("mixgemm::dequantize", mutates_args=())
+def dequantize(storage: Tensor, layout: str, dtype: torch.dtype) -> Tensor:
+    """The weight's values [N, K], on its device."""
+    values = _empty_values(storage, layout, dtype)
+    QuantizedWeight(storage, parse_layout(layout)).dequantize(out=values)
+    return values
+
+
+def _empty_values(storage: Tensor, layout: str, dtype: torch.dtype) -> Tensor:
+    parsed = parse_layout(layout)
+    return storage.new_empty((parsed.n, parsed.k), dtype=dtype)
+
+
+def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     x, storage, ctx.layout, bias, _, ctx.activation, ctx.gated, _, *ctx.precision = inputs
     ctx.dtype = x.dtype
     ctx.save_for_backward(storage, bias, x if ctx.activation or ctx.gated else None)
@@ -68,11 +88,12 @@ def _gradients(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     storage, bias, x = ctx.saved_tensors
     needs_x, _, _, needs_bias, needs_residual, *options = ctx.needs_input_grad
     of_sums = gradient.to(ctx.dtype)
-    if x is not None:  # the fused epilogue never stored its input
+    if x is not None:  # The fused epilogue never stored its input.
         sums = linear(x, storage, ctx.layout, bias, None, None, False, None, *ctx.precision)
         of_sums = epilogue_gradient(of_sums, sums, ctx.activation, ctx.gated)
     return (
-        _times_weight(of_sums, storage, ctx.layout) if needs_x else None,
+        # The kernels sum only along K, so this sum along N takes the expanded weight.
+        of_sums @ values_of(storage, ctx.layout, ctx.dtype) if needs_x else None,
         None,
         None,
         of_sums.reshape(-1, of_sums.shape[-1]).sum(0) if needs_bias else None,
@@ -81,15 +102,11 @@ def _gradients(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     )
 
 
-def _times_weight(gradient: Tensor, storage: Tensor, layout: str) -> Tensor:
-    """`gradient @ W`. The kernels sum only along K, but rows of the identity make them give W.T."""
-    features = torch.arange(parse_layout(layout).k, device=gradient.device)
-    slabs = []
-    for slab in features.split(_SLAB_FEATURES):
-        identity = (slab[:, None] == features).to(gradient.dtype)
-        transposed = linear(identity, storage, layout, None, None, None, False, None, None, False)
-        slabs.append(gradient @ transposed.T)
-    return torch.cat(slabs, -1)
+def values_of(storage: Tensor, layout: str, dtype: torch.dtype) -> Tensor:
+    """`dequantize` in any float type. Values are defined in float32, so float64 only widens."""
+    values: Tensor = dequantize(storage, layout, torch.float32 if dtype.itemsize > 4 else dtype)
+    return values.to(dtype)
 
 
-linear.register_autograd(_gradients, setup_context=_remember)
+dequantize.register_fake(_empty_values)
+linear.register_autograd(_gradients, setup_context=_save_for_backward)

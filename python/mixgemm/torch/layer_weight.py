@@ -1,0 +1,99 @@
+"""`QuantLinear.weight`, which code written for `nn.Linear` can read and write as floats."""
+
+# mypy: allow-untyped-calls
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mixgemm.ops.quantization import quantize
+from mixgemm.weights.weight import QuantizedWeight, storage_of
+
+# An adapter moves most weights by far less than a 4-bit step, so 4 bits would round it away.
+_WRITTEN_BITS = 8
+
+
+class LayerWeight(QuantizedWeight):
+    """A layer's `QuantizedWeight`. PEFT merges an adapter by writing to its `data`."""
+
+    def __init__(self, weight: QuantizedWeight, layer: Any) -> None:
+        super().__init__(*storage_of(weight))
+        self._layer = layer
+
+    @property
+    def dtype(self) -> torch.dtype:
+        dtype: torch.dtype = self._layer.compute_dtype
+        return dtype
+
+    @property
+    def data(self) -> Tensor:
+        """The layer's values. Changing them in place quantizes the layer again."""
+        values: _WrittenBack = self._layer.dequantize().as_subclass(_WrittenBack)
+        values.layer = self._layer
+        return values
+
+    @data.setter
+    def data(self, values: Tensor) -> None:
+        # `data += delta` has already been written back when it arrives here.
+        if getattr(values, "layer", None) is not self._layer:
+            _requantize(self._layer, values)
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Callable[..., Any], types: object, args: Sequence[Any], kwargs: Any = None
+    ) -> Any:
+        def expanded(value: Any) -> Any:
+            if isinstance(value, list | tuple):
+                return type(value)(map(expanded, value))
+            return value.data if isinstance(value, cls) else value
+
+        options = {name: expanded(value) for name, value in (kwargs or {}).items()}
+        return function(*expanded(args), **options)
+
+
+class _WrittenBack(Tensor):
+    """A layer's expanded weight, or a view of it."""
+
+    layer: Any
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        target = kwargs.get("out", next(iter((*args, *kwargs.values())), None))
+        with torch._C.DisableTorchFunctionSubclass():
+            result = function(*args, **kwargs)
+            if not isinstance(target, cls):
+                return result
+            storage = target.untyped_storage()
+            if "out" in kwargs or _is_in_place(function.__name__):
+                shape = target.layer.out_features, target.layer.in_features
+                _requantize(target.layer, target.as_strided(shape, (shape[1], 1), 0))
+            elif type(result) is Tensor and result.untyped_storage() is storage:
+                result = result.as_subclass(cls)
+                result.layer = target.layer
+        return result
+
+
+def _is_in_place(name: str) -> bool:
+    return name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
+
+
+def _requantize(layer: Any, values: Tensor) -> None:
+    old = layer.weight
+    if old.bits < _WRITTEN_BITS:
+        warnings.warn(
+            f"a {old.bits}-bit layer that is written to, as when an adapter is merged, is stored "
+            f"in {_WRITTEN_BITS} bits from then on, because fewer would round the change away",
+            stacklevel=1,
+        )
+    layer.weight = quantize(
+        values.detach().as_subclass(Tensor),
+        bits=_WRITTEN_BITS,
+        group_size=old.group_size,
+        device=old.device,
+    )
