@@ -46,7 +46,7 @@ def test_a_fused_block_is_four_products_with_their_epilogues(monkeypatch):
         calls.append((weight.shape[0], options["gated"], options["residual"] is not None))
         return linear(x, weight, bias, **options)
 
-    monkeypatch.setattr(mg, "linear", spy)
+    monkeypatch.setattr("mixgemm.ops.linear.linear", spy)
     logits_of(quantize_model(tiny_model(num_hidden_layers=1)))
     assert calls == [(128, False, False), (64, False, True), (320, True, False), (64, False, True)]
 
