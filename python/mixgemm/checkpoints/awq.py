@@ -5,6 +5,7 @@ from typing import Any
 
 from mixgemm.checkpoints.bit_streams import PackedCodes, unpack_awq
 from mixgemm.checkpoints.config import Settings
+from mixgemm.checkpoints.gptq import layer_settings
 from mixgemm.checkpoints.stored import (
     FLOAT_TYPES,
     WORD_TYPES,
@@ -18,14 +19,15 @@ from mixgemm.checkpoints.stored import (
 def read_layers(tensors: Mapping[str, StoredTensor], settings: Settings) -> dict[str, Layer]:
     settings.choice("version", ("gemm",), "gemm")
     settings.choice("format", ("gemm",), "gemm")
-    settings.choice("bits", (4,))
     if settings.values.get("backend") in ("llm-awq", "llm_awq"):
         raise settings.error("backend 'llm-awq' has its own layout; mixgemm reads gemm")
-    names = [name.removesuffix(".qweight") for name in tensors if name.endswith(".qweight")]
-    return {name: _layer(name, tensors, settings) for name in names}
+    return {name: read_layer(name, tensors, own) for name, own in layer_settings(tensors, settings)}
 
 
-def _layer(name: str, tensors: Mapping[str, StoredTensor], settings: Settings) -> Layer:
+def read_layer(name: str, tensors: Mapping[str, StoredTensor], settings: Settings) -> Layer:
+    settings.choice("bits", (4,))
+    settings.choice("format", ("gemm",), "gemm")
+    settings.choice("pack_dtype", ("int32", "torch.int32"), "int32")
     codes = tensors[f"{name}.qweight"]
     scales = sibling(tensors, codes, f"{name}.scales")
     zeros = sibling(tensors, codes, f"{name}.qzeros")

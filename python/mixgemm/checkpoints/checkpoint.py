@@ -38,7 +38,8 @@ class Tensors(Mapping[str, HostArray]):
 class Checkpoint(Mapping[str, QuantizedWeight]):
     """Quantized layers by name. Each look-up reads and packs one, and nothing is cached.
 
-    `tensors` holds everything else, biases included; `layers` describes each layer as stored.
+    `tensors` holds everything else, biases included; `layers` describes each layer as stored,
+    and `files` lists the files that hold the weights.
     """
 
     def __init__(self, location: Location, contents: Contents, device: str) -> None:
@@ -46,6 +47,10 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
         self.format = contents.format
         self.layers = contents.layers
         self.tensors = Tensors(contents.tensors)
+        self.files = sorted(
+            {part.file for layer in contents.layers.values() for part in layer.parts}
+            | {tensor.file for tensor in contents.tensors.values()}
+        )
         self.container_metadata = contents.metadata
         self._device = device
 
@@ -89,14 +94,33 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
         )
 
 
-def load(path: str | os.PathLike[str], *, device: object = "auto") -> Checkpoint:
-    """Opens a GPTQ, AWQ, compressed-tensors, ONNX, GGUF or mixgemm checkpoint.
+def load(
+    path: str | os.PathLike[str],
+    *,
+    device: object = "auto",
+    subfolder: str | None = None,
+    filename: str | None = None,
+    revision: str | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    token: str | bool | None = None,
+    local_files_only: bool = False,
+) -> Checkpoint:
+    """Opens a GPTQ, AWQ, AutoRound, compressed-tensors, ONNX, GGUF or mixgemm checkpoint.
 
-    `path` is a file, a folder or a Hugging Face model's name. Only headers are read here, and
-    checked against the config; a layer is read when it is looked up.
+    `path` is a file, a folder or a Hugging Face model's name. `subfolder` and `filename` choose
+    among the models in it, and the remaining options are those of `huggingface_hub`.
+    Only headers are read here, and checked against the config. A look-up reads its layer.
     """
     place = device_name(resolve_device(device))
-    location = locate(path)
+    location = locate(
+        path,
+        subfolder,
+        filename,
+        revision=revision,
+        cache_dir=cache_dir,
+        token=token,
+        local_files_only=local_files_only,
+    )
     if location.container == "gguf":
         contents = gguf_models.read(location.entry)
     elif location.container == "onnx":

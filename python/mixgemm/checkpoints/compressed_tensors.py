@@ -4,7 +4,6 @@ Their codes and zeros are signed. Packed fields are already biased by 2 ** (bits
 unpacked ones get the bias of the width that they are widened to.
 """
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +11,9 @@ import numpy as np
 
 from mixgemm.arrays import HostArray
 from mixgemm.checkpoints.bit_streams import PackedCodes, unpack_rows, widened
+from mixgemm.checkpoints.compressed_schemes import Schemes, companions
 from mixgemm.checkpoints.config import Settings
+from mixgemm.checkpoints.known_settings import check_compressed_tensors
 from mixgemm.checkpoints.stored import (
     FLOAT_TYPES,
     INDEX_TYPES,
@@ -30,42 +31,21 @@ _FORMATS = ("pack-quantized", "int-quantized", "naive-quantized")
 
 def read_layers(tensors: Mapping[str, StoredTensor], settings: Settings) -> dict[str, Layer]:
     settings.choice("format", (*_FORMATS, "mixed-precision"), "mixed-precision")
+    check_compressed_tensors(settings)
     if settings.section("transform_config").values.get("config_groups"):
         raise settings.error("transform_config rotates the weights, which is not supported")
     sparsity = settings.section("sparsity_config").get("format", str, "dense")
     if sparsity != "dense":
         raise settings.error(f"sparsity_config format {sparsity!r} is not supported")
+    schemes = Schemes(settings)
     marks = (".weight_packed", ".weight_scale")
-    names = dict.fromkeys(name.rpartition(".")[0] for name in tensors if name.endswith(marks))
-    return {name: _layer(name, tensors, settings) for name in names}
-
-
-def _match_rank(name: str, target: Any, settings: Settings) -> int | None:
-    """0 for the exact name, 1 for a pattern, 2 for the class that the name suggests."""
-    if not isinstance(target, str):
-        raise settings.error(f"targets and ignore must hold strings, got {target!r:.40}")
-    if target.startswith("re:"):
-        try:
-            return 1 if re.match(target[3:], name) else None
-        except re.error as error:
-            raise settings.error(f"pattern {target!r} is invalid: {error}") from error
-    module_class = "embedding" if "embed" in name.rpartition(".")[2] else "linear"
-    return 0 if target == name else 2 if target.strip().lower() == module_class else None
-
-
-def _scheme_of(name: str, scales: StoredTensor, settings: Settings) -> Settings:
-    for target in settings.get("ignore", list, []):
-        if _match_rank(name, target, settings) in (0, 1):
-            raise scales.error(f"belongs to a quantized layer, but the config ignores {target!r}")
-    matches = []
-    for label, group in settings.get("config_groups", dict).items():
-        scheme = Settings.parse(settings.file, group, label)
-        for target in scheme.get("targets", list):
-            if (rank := _match_rank(name, target, settings)) is not None:
-                matches.append((rank, target, scheme))
-    if not matches:
-        raise scales.error("belongs to a layer that no target in config_groups matches")
-    return min(matches, key=lambda match: match[:2])[2]
+    found = {key.rpartition(".")[0]: tensors[key] for key in tensors if key.endswith(marks)}
+    layers = {}
+    for name, mark in found.items():
+        scales = sibling(tensors, mark, f"{name}.weight_scale")
+        layers[name] = _layer(name, tensors, schemes.of(name, scales), settings)
+    schemes.warn_of_unrounded_activations()
+    return layers
 
 
 def _packed_shape(codes: StoredTensor, stated: StoredTensor, bits: int) -> tuple[int, int]:
@@ -79,10 +59,10 @@ def _packed_shape(codes: StoredTensor, stated: StoredTensor, bits: int) -> tuple
     return n, k
 
 
-def _layer(name: str, tensors: Mapping[str, StoredTensor], settings: Settings) -> Layer:
-    mark = tensors.get(f"{name}.weight_packed") or tensors[f"{name}.weight_scale"]
-    scales = sibling(tensors, mark, f"{name}.weight_scale")
-    scheme = _scheme_of(name, scales, settings)
+def _layer(
+    name: str, tensors: Mapping[str, StoredTensor], scheme: Settings, settings: Settings
+) -> Layer:
+    scales = tensors[f"{name}.weight_scale"]
     layout = scheme.choice("format", _FORMATS, settings.values.get("format"))
     weights = scheme.section("weights")
     weights.choice("type", ("int",), "int")
@@ -113,7 +93,10 @@ def _layer(name: str, tensors: Mapping[str, StoredTensor], settings: Settings) -
     elif zeros:
         zeros.expect(WORD_TYPES, (ceil_div(n * bits, 32), groups), given=given)
     index = tensors.get(f"{name}.weight_g_idx")
-    if weights.values.get("actorder") in ("group", "dynamic", True):
+    act_order = weights.values.get("actorder", False)
+    if act_order not in ("group", "dynamic", True, "weight", "static", False):
+        raise weights.error(f"actorder {act_order!r} is not supported")
+    if act_order in ("group", "dynamic", True):
         index = sibling(tensors, codes, f"{name}.weight_g_idx")
     if index:
         index.expect(INDEX_TYPES, (k,), given=given)
@@ -134,8 +117,8 @@ def _layer(name: str, tensors: Mapping[str, StoredTensor], settings: Settings) -
             "bits": widened(bits),
             "scales": np.broadcast_to(scales.view(), (n, groups)),
             "zeros": np.broadcast_to(zero_points(), (n, groups)),
-            "group_index": None if unassigned else scattered_groups(index, group_size),
+            "group_index": None if unassigned else scattered_groups(index, group_size, k),
         }
 
     parts = [part for part in (codes, scales, zeros, index, stated_shape) if part]
-    return Layer(layout, (n, k), bits, group_size, parts, decode)
+    return Layer(layout, (n, k), bits, group_size, parts, decode, companions(scheme))

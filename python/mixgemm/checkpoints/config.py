@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from mixgemm.checkpoints import limits
+from mixgemm.checkpoints.messages import file_error
+
 SETTINGS_FILES = ("quantize_config.json", "quant_config.json")
 
 _CURRENT_NAMES = {
@@ -18,6 +21,7 @@ _CURRENT_NAMES = {
     "checkpoint_format": "format",
     "act_order": "desc_act",
 }
+_TOO_DEEP = f"the JSON is nested more deeply than the limit of {limits.NESTING} levels"
 _LAYOUT_KEYS = ("quant_method", "bits", "group_size", "format", "version")
 
 
@@ -33,16 +37,38 @@ def parse_json(text: str | bytes, source: Path) -> dict[str, Any]:
     """A JSON object. Given bytes, `json` recognizes byte order marks and UTF-16 by itself."""
     try:
         value = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{source}: invalid JSON: {error}") from error
+    except RecursionError:
+        raise file_error(source, _TOO_DEEP) from None
+    except ValueError as error:
+        raise file_error(source, f"invalid JSON: {error}") from error
     if not isinstance(value, dict):
-        raise ValueError(f"{source}: expected a JSON object, got {value!r:.40}")
+        raise file_error(source, f"expected a JSON object, got a {type(value).__name__}")
+    _check_nesting(value, source)
     return value
+
+
+def _check_nesting(value: dict[str, Any], source: Path) -> None:
+    level: list[Any] = [value]
+    for _ in range(limits.NESTING):
+        contents = (outer.values() if isinstance(outer, dict) else outer for outer in level)
+        level = [item for items in contents for item in items if isinstance(item, dict | list)]
+    if level:
+        raise file_error(source, _TOO_DEEP)
+
+
+def read_json(file: Path) -> dict[str, Any]:
+    if (size := file.stat().st_size) > limits.HEADER_BYTES:
+        raise file_error(file, f"has {size:,} bytes, and the limit is {limits.HEADER_BYTES:,}")
+    return parse_json(file.read_bytes(), file)
+
+
+def write_json(file: Path, value: Mapping[str, Any]) -> None:
+    file.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
 
 
 def read_model_config(folder: Path) -> dict[str, Any]:
     file = find_file(folder, "config.json")
-    return parse_json(file.read_bytes(), file) if file else {}
+    return read_json(file) if file else {}
 
 
 def _folded(value: Any) -> Any:
@@ -67,7 +93,7 @@ class Settings:
     @classmethod
     def parse(cls, file: Path, raw: Any, what: str) -> "Settings":
         if not isinstance(raw, dict):
-            raise ValueError(f"{file}: {what} must be a JSON object, got {raw!r:.40}")
+            raise file_error(file, f"{what} must be a JSON object, got {raw!r:.40}")
         values: dict[str, Any] = {}
         for spelling, given in raw.items():
             key, value = spelling.strip().lower(), _folded(given)
@@ -75,12 +101,12 @@ class Settings:
             if value is None:
                 continue
             if key in values and values[key] != value:
-                raise ValueError(f"{file}: {key} is given as both {values[key]!r} and {value!r}")
+                raise file_error(file, f"{key} is given as both {values[key]!r} and {value!r}")
             values[key] = value
         return cls(file, values)
 
     def error(self, cause: str) -> ValueError:
-        return ValueError(f"{self.file}: {cause}")
+        return file_error(self.file, cause)
 
     def get(self, key: str, kind: type, default: Any = None) -> Any:
         """The value of `key`, which must be a `kind`; without a default it must be present."""
@@ -110,7 +136,7 @@ class Settings:
 def _candidates(folder: Path) -> Iterator[Settings]:
     for name in SETTINGS_FILES:
         if file := find_file(folder, name):
-            raw = parse_json(file.read_bytes(), file)
+            raw = read_json(file)
             yield Settings.parse(file, raw.get("quantization_config", raw), "the config")
     if file := find_file(folder, "config.json"):
         model = {key.lower(): value for key, value in read_model_config(folder).items()}
@@ -132,7 +158,7 @@ def read_settings(folder: Path) -> Settings | None:
             first, second = merged.values.get(key), later.values.get(key)
             if None not in (first, second) and first != second:
                 warnings.warn(
-                    f"{merged.file} gives {key} {first!r}, which overrides {second!r} in "
+                    f"{merged.file} gives {key} {first!r:.40}, which overrides {second!r:.40} in "
                     f"{later.file.name}",
                     stacklevel=2,
                 )

@@ -8,7 +8,10 @@ import ml_dtypes
 import numpy as np
 
 from mixgemm.checkpoints.bit_streams import widened
+from mixgemm.checkpoints.foreign import refuse_unknown_parts
 from mixgemm.checkpoints.gguf_blocks import BLOCK_TYPES
+from mixgemm.checkpoints.gguf_header import Descriptor, Header, read_header
+from mixgemm.checkpoints.messages import file_error
 from mixgemm.checkpoints.optional import require
 from mixgemm.checkpoints.stored import Contents, Layer, MappedFile, StoredTensor, tensor_error
 
@@ -17,65 +20,27 @@ _PLAIN_TYPES = {
     **{f"F{8 * size}": f"<f{size}" for size in (2, 4, 8)},
     **{f"I{8 * size}": f"<i{size}" for size in (1, 2, 4, 8)},
 }
-_LONGEST_ARRAY = 1 << 22  # Several times the largest vocabulary or list of merges.
+_PART_NAME = re.compile(r"(.*)-\d{5}-of-(\d{5})(\.gguf)", re.IGNORECASE)
 
 
-def _read_header(file: MappedFile) -> Any:
+def _tensor(file: MappedFile, data_offset: int, descriptor: Descriptor) -> StoredTensor | Layer:
     gguf = require("gguf", "gguf")
-
-    class HeaderReader(gguf.GGUFReader):  # type: ignore[name-defined,misc]
-        """The library's reader trusts counts, and would loop for as long as a corrupt one says."""
-
-        def _get(self, offset: int, dtype: Any, count: int = 1, override_order: Any = None) -> Any:
-            if offset + np.dtype(dtype).itemsize * int(count) > file.size:
-                raise ValueError(f"the header runs past the file's {file.size} bytes")
-            self.data = np.asarray(self.data)  # type: ignore[has-type]  # Slicing a memmap is slow.
-            return super()._get(offset, dtype, count, override_order)
-
-        def _get_field_parts(self, offset: int, raw_type: int) -> Any:
-            if int(raw_type) == gguf.GGUFValueType.ARRAY:
-                self._check_count("array items", self._get(offset + 4, np.uint64)[0])
-            return super()._get_field_parts(offset, raw_type)
-
-        def _build_fields(self, offset: int, count: int) -> Any:
-            return super()._build_fields(offset, self._check_count("metadata entries", count))
-
-        def _build_tensor_info(self, offset: int, count: int) -> Any:
-            return super()._build_tensor_info(offset, self._check_count("tensors", count))
-
-        def _build_tensors(self, start: int, fields: list[Any]) -> None:
-            self.descriptors = fields  # Checked by `_tensor`, whose errors name the tensor.
-
-        def _check_count(self, what: str, count: int) -> int:
-            if count > min(file.size, _LONGEST_ARRAY):
-                raise ValueError(f"the header claims {count} {what}")
-            return int(count)
-
+    name, shape, type_id, offset = descriptor
+    start = data_offset + offset
     try:
-        with np.errstate(over="ignore"):
-            reader = HeaderReader(file.path)
-    except (ValueError, LookupError, OverflowError, RecursionError) as error:
-        raise ValueError(f"{file.path}: truncated or corrupt GGUF file: {error}") from error
-    if reader.endianess != gguf.GGUFEndian.LITTLE:
-        raise ValueError(f"{file.path}: big-endian GGUF files are not supported")
-    return reader
-
-
-def _tensor(file: MappedFile, start: int, descriptor: Any) -> StoredTensor | Layer:
-    gguf = require("gguf", "gguf")
-    name, (*_, dimensions, type_id, offset) = descriptor.name, descriptor.parts
-    shape, start = tuple(dimensions.tolist()[::-1]), start + int(offset[0])
-    kind = {int(kind): kind.name for kind in gguf.GGMLQuantizationType}.get(int(type_id[0]))
+        kind = gguf.GGMLQuantizationType(type_id).name
+    except ValueError:
+        kind = str(type_id)
     if len(shape) > 4 or 0 in shape:
         raise tensor_error(file.path, name, f"has an impossible shape, {list(shape)!r:.80}")
     if kind in _PLAIN_TYPES:
         return file.tensor(name, _PLAIN_TYPES[kind], shape, start)
     if kind not in BLOCK_TYPES:
-        cause = f"has type {kind or type_id[0]}, which is not supported"
+        cause = f"has type {kind}, which is not supported"
         raise tensor_error(file.path, name, f"{cause}; mixgemm reads {', '.join(BLOCK_TYPES)}")
 
     block = BLOCK_TYPES[kind]
-    width = gguf.GGML_QUANT_SIZES[int(type_id[0])][0]
+    width = gguf.GGML_QUANT_SIZES[type_id][0]
     if len(shape) != 2 or shape[1] % width:
         cause = f"has shape {list(shape)}, but {kind} needs a matrix with rows of whole blocks"
         raise tensor_error(file.path, name, f"{cause} of {width}")
@@ -88,31 +53,40 @@ def _tensor(file: MappedFile, start: int, descriptor: Any) -> StoredTensor | Lay
     return Layer(kind, (n, k), block.bits, block.group_size, (rows,), decode)
 
 
-def _split_files(path: Path) -> list[Path]:
-    """All the parts of a model that was split, given any one of them."""
-    match = re.fullmatch(r"(.*)-\d{5}-of-(\d{5})\.gguf", path.name)
-    if not match:
-        return [path]
-    numbers = range(1, int(match[2]) + 1)
-    return [path.with_name(f"{match[1]}-{i:05}-of-{match[2]}.gguf") for i in numbers]
-
-
-def _metadata(path: Path) -> dict[str, Any]:
-    fields = _read_header(MappedFile(path)).fields
-    try:
-        return {key: field.contents() for key, field in fields.items() if key[:5] != "GGUF."}
-    except ValueError as error:
-        raise ValueError(f"{path}: corrupt GGUF metadata: {error}") from error
+def _parts(path: Path) -> dict[Path, Header]:
+    """Every part of a model that was split, given any one of them."""
+    header, match = read_header(path), _PART_NAME.fullmatch(path.name)
+    count = header.integer("split.count")
+    if count is None and match:
+        count = int(match[2])
+    if count is None or count <= 1:  # Merging the parts sets the count to 0.
+        return {path: header}
+    if not match or int(match[2]) != count:
+        raise file_error(
+            path,
+            f"this is one part of a model that is split into {count} files, which must keep "
+            f"their names, from NAME-00001-of-{count:05}.gguf on",
+        )
+    parts = {}
+    for index in range(count):
+        part = path.with_name(f"{match[1]}-{index + 1:05}-of-{match[2]}{match[3]}")
+        if not part.is_file():
+            raise file_error(part, f"part {index + 1} of the {count} of a split model is missing")
+        parts[part] = header if part == path else read_header(part)
+        claimed = parts[part].integer("split.no"), parts[part].integer("split.count")
+        if claimed not in ((index, count), (None, None)):
+            raise file_error(part, f"its header says that it is not part {index + 1} of {count}")
+    return parts
 
 
 def read(path: Path) -> Contents:
     layers: dict[str, Layer] = {}
     tensors: dict[str, StoredTensor] = {}
-    files = _split_files(path)
-    for file in map(MappedFile, files):
-        header = _read_header(file)
+    parts = _parts(path)
+    for part, header in parts.items():
+        file = MappedFile(part)
         for descriptor in header.descriptors:
-            stored = _tensor(file, int(header.data_offset), descriptor)
+            stored = _tensor(file, header.data_offset, descriptor)
             layer_name = descriptor.name.removesuffix(".weight")
             if descriptor.name in tensors or layer_name in layers:
                 raise tensor_error(file.path, descriptor.name, "appears twice")
@@ -120,4 +94,10 @@ def read(path: Path) -> Contents:
                 layers[layer_name] = stored
             else:
                 tensors[descriptor.name] = stored
-    return Contents("gguf", layers, tensors, lambda: _metadata(files[0]))
+    first, found = next(iter(parts)), len(layers) + len(tensors)
+    if (total := parts[first].integer("split.tensors.count")) not in (None, 0, found):
+        raise file_error(first, f"the parts of this split model hold {found} of {total} tensors")
+    # GGUF's names are not nested: "cls.output.weight" is no part of the layer "cls".
+    refuse_unknown_parts(tensors, layers, lambda name: [name.rpartition(".")[0]])
+    first = first.absolute()
+    return Contents("gguf", layers, tensors, lambda: read_header(first, with_text=True).metadata)

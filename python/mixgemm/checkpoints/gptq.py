@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ import numpy as np
 from mixgemm.arrays import HostArray
 from mixgemm.checkpoints.bit_streams import PackedCodes, unpack_rows, widened
 from mixgemm.checkpoints.config import Settings
+from mixgemm.checkpoints.known_settings import check_gptq_or_awq
+from mixgemm.checkpoints.patterns import Patterns
 from mixgemm.checkpoints.stored import (
     FLOAT_TYPES,
     INDEX_TYPES,
@@ -23,33 +25,36 @@ from mixgemm.checkpoints.stored import (
 )
 
 
+def layer_names(tensors: Mapping[str, StoredTensor]) -> list[str]:
+    return [name.removesuffix(".qweight") for name in tensors if name.endswith(".qweight")]
+
+
 def read_layers(tensors: Mapping[str, StoredTensor], settings: Settings) -> dict[str, Layer]:
-    if settings.get("is_marlin_format", bool, False):
-        raise settings.error("is_marlin_format is set, and the marlin layout is not supported")
     settings.choice("format", ("gptq", "gptq_v2"), "gptq")
-    names = [name.removesuffix(".qweight") for name in tensors if name.endswith(".qweight")]
-    return {name: _layer(name, tensors, settings) for name in names}
+    return {name: read_layer(name, tensors, own) for name, own in layer_settings(tensors, settings)}
 
 
-def _settings_of(name: str, codes: StoredTensor, settings: Settings) -> Settings:
+def layer_settings(
+    tensors: Mapping[str, StoredTensor], settings: Settings
+) -> Iterator[tuple[str, Settings]]:
     """Applies `dynamic`: an exclusion beats every other rule, and otherwise the first wins."""
-    chosen = None
-    for rule, overrides in settings.get("dynamic", dict, {}).items():
-        pattern = rule[2:] if rule.startswith(("-:", "+:")) else rule
-        try:
-            matches = re.match(pattern, name)
-        except re.error as error:
-            raise settings.error(f"dynamic rule {rule!r} is invalid: {error}") from error
-        if matches and rule.startswith("-:"):
-            raise codes.error(f"is quantized, but dynamic rule {rule!r} excludes its layer")
-        if matches and chosen is None:
-            chosen = Settings.parse(settings.file, overrides, f"dynamic rule {rule!r}")
-    return settings.overridden(chosen) if chosen else settings
+    check_gptq_or_awq(settings)
+    dynamic = settings.get("dynamic", dict, {})
+    rules = list(dynamic)
+    patterns = Patterns((re.sub("^[-+]:", "", rule) for rule in rules), settings, "dynamic rule")
+    for name in layer_names(tensors):
+        matches = [rules[index] for index in patterns.matching(name)]
+        if exclusions := [rule for rule in matches if rule.startswith("-:")]:
+            cause = f"is quantized, but dynamic rule {exclusions[0]!r} excludes its layer"
+            raise tensors[f"{name}.qweight"].error(cause)
+        given = dynamic[matches[0]] if matches else {}
+        overrides = Settings.parse(settings.file, given, f"the dynamic rule for {name!r}")
+        check_gptq_or_awq(overrides)
+        yield name, settings.overridden(overrides)
 
 
-def _layer(name: str, tensors: Mapping[str, StoredTensor], model_settings: Settings) -> Layer:
+def read_layer(name: str, tensors: Mapping[str, StoredTensor], settings: Settings) -> Layer:
     codes = tensors[f"{name}.qweight"]
-    settings = _settings_of(name, codes, model_settings)
     bits = settings.choice("bits", (2, 3, 4, 8))
     version = settings.choice("format", ("gptq", "gptq_v2"), "gptq")
     settings.choice("pack_dtype", ("int32", "torch.int32"), "int32")
@@ -84,7 +89,7 @@ def _layer(name: str, tensors: Mapping[str, StoredTensor], model_settings: Setti
             "bits": widened(bits),
             "scales": scales.view().T,
             "zeros": zero_points.T,
-            "group_index": scattered_groups(index, group_size),
+            "group_index": scattered_groups(index, group_size, k),
         }
 
     parts = [part for part in (codes, scales, zeros, index) if part]
@@ -94,7 +99,7 @@ def _layer(name: str, tensors: Mapping[str, StoredTensor], model_settings: Setti
 def _written_by_gptqmodel(settings: Settings) -> bool:
     """Whether the writer is one that keeps zeros of 0 recoverable: GPTQModel 0.9 or later."""
     tools = str(settings.section("meta").values.get("quantizer", "")).lower()
-    match = re.search(r"gptqmodel:\s*(\d+)\.(\d+)", tools)
+    match = re.search(r"gptqmodel:\s*(\d{1,9})\.(\d{1,9})", tools)
     return match is not None and (int(match[1]), int(match[2])) >= (0, 9)
 
 

@@ -10,6 +10,8 @@ import numpy as np
 from mixgemm.arrays import HostArray
 from mixgemm.checkpoints.bit_streams import PackedCodes, pack_rows
 from mixgemm.checkpoints.config import Settings, parse_json, read_model_config
+from mixgemm.checkpoints.known_settings import check_description
+from mixgemm.checkpoints.messages import file_error
 from mixgemm.checkpoints.shards import Shard
 from mixgemm.checkpoints.stored import (
     FLOAT_TYPES,
@@ -58,9 +60,10 @@ def is_native(shard: Shard) -> bool:
 
 def _check_version(version: object, source: object) -> None:
     if str(version) != str(VERSION):
-        raise ValueError(
-            f"{source}: mixgemm format version {version} is unknown to this release, which reads "
-            f"version {VERSION}; upgrade mixgemm to read newer files"
+        raise file_error(
+            source,
+            f"mixgemm format version {version} is unknown to this release, which reads "
+            f"version {VERSION}; upgrade mixgemm to read newer files",
         )
 
 
@@ -88,6 +91,7 @@ def _layer(name: str, tensors: Mapping[str, StoredTensor], description: Settings
             raise tensor_error(description.file, f"{name}.{part}", "is missing")
         return tensors[f"{name}.{part}"]
 
+    check_description(description)
     codes, bits = stored("codes"), description.choice("bits", (4, 8))
     shape, listed = description.get("shape", list), description.get("parts", list)
     if len(shape) != 2 or not all(type(size) is int and size > 0 for size in shape):

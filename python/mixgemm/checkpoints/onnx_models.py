@@ -1,4 +1,4 @@
-"""ONNX models whose layers are ONNX Runtime's MatMulNBits."""
+"""ONNX models whose layers are ONNX Runtime's MatMulNBits or GatherBlockQuantized."""
 
 import re
 from collections.abc import Mapping
@@ -9,7 +9,9 @@ import numpy as np
 
 from mixgemm.arrays import HostArray
 from mixgemm.checkpoints.bit_streams import PackedCodes, unpack_rows, widened
-from mixgemm.checkpoints.onnx_tensors import constants, graphs
+from mixgemm.checkpoints.messages import file_error
+from mixgemm.checkpoints.onnx_embeddings import read_embedding
+from mixgemm.checkpoints.onnx_tensors import LAYER_OPS, constants, graphs
 from mixgemm.checkpoints.optional import require
 from mixgemm.checkpoints.stored import (
     FLOAT_TYPES,
@@ -24,7 +26,15 @@ from mixgemm.checkpoints.stored import (
     tensor_error,
 )
 
-_INPUTS = ("A", "B", "scales", "zero_points", "g_idx", "bias")
+# Each operator's inputs in order, and its attributes. accuracy_level only permits rounding.
+_INPUTS = {
+    "MatMulNBits": ("A", "B", "scales", "zero_points", "g_idx", "bias"),
+    "GatherBlockQuantized": ("B", "A", "scales", "zero_points"),
+}
+_ATTRIBUTES = {
+    "MatMulNBits": ("K", "N", "bits", "block_size", "accuracy_level", "weight_prepacked"),
+    "GatherBlockQuantized": ("bits", "block_size", "gather_axis", "quantize_axis"),
+}
 _WEIGHT_SUFFIX = re.compile(r"([._]q?weight)?(_Q\d(G\d+)?)?$")
 
 
@@ -35,17 +45,21 @@ def read(path: Path) -> Contents:
     except (protobuf.DecodeError, UnicodeDecodeError) as error:
         raise ValueError(f"{path}: truncated or corrupt ONNX file: {error}") from error
     tensors = constants(path, model.graph)
-    nodes = [n for graph in graphs(model.graph) for n in graph.node if n.op_type == "MatMulNBits"]
+    nodes = [n for graph in graphs(model.graph) for n in graph.node if n.op_type in LAYER_OPS]
     if not nodes:
-        raise ValueError(f"{path}: found no MatMulNBits node, the only ONNX layer that is read")
+        raise ValueError(f"{path}: found no MatMulNBits node; other ONNX layers are not read")
 
     layers: dict[str, Layer] = {}
     biases: dict[str, StoredTensor] = {}
     for node in nodes:
+        is_embedding = node.op_type == "GatherBlockQuantized"
+        if is_embedding and node.input and node.input[0] not in tensors:
+            continue  # A tied embedding is a reshaped view of the output layer's codes.
         inputs = _constant_inputs(path, node, tensors)
         if 0 in inputs["B"].shape:  # A projection that the model leaves out.
             continue
-        layer = _layer(inputs, {attribute.name: attribute.i for attribute in node.attribute})
+        attributes = _attributes(node, inputs["B"])
+        layer = read_embedding(inputs, attributes) if is_embedding else _layer(inputs, attributes)
         name = _WEIGHT_SUFFIX.sub("", inputs["B"].name, count=1) or inputs["B"].name
         if layers.setdefault(name, layer).parts != layer.parts:
             raise inputs["B"].error(f"makes a second, different layer named {name!r}")
@@ -58,13 +72,25 @@ def read(path: Path) -> Contents:
 def _constant_inputs(
     path: Path, node: Any, tensors: Mapping[str, StoredTensor]
 ) -> dict[str, StoredTensor]:
-    names = {role: name for role, name in zip(_INPUTS[1:], node.input[1:], strict=False) if name}
+    roles = _INPUTS[node.op_type]
+    given = zip(roles, node.input, strict=False)
+    names = {role: name for role, name in given if name and role != "A"}
     if not {"B", "scales"} <= names.keys():
-        raise ValueError(f"{path}: MatMulNBits node {node.name!r} lacks its B or its scales")
+        raise file_error(path, f"{node.op_type} node {node.name!r} lacks its codes or its scales")
     for role, name in names.items():
         if name not in tensors:
-            raise tensor_error(path, name, f"is a MatMulNBits node's {role}, but not a constant")
+            raise tensor_error(path, name, f"is a {node.op_type} node's {role}, but not a constant")
+    for name in filter(None, node.input[len(roles) :]):
+        raise tensor_error(path, name, f"is an input of {node.op_type} that mixgemm does not know")
     return {role: tensors[name] for role, name in names.items()}
+
+
+def _attributes(node: Any, codes: StoredTensor) -> dict[str, int]:
+    for attribute in node.attribute:
+        if attribute.name not in _ATTRIBUTES[node.op_type]:
+            cause = f"whose attribute {attribute.name!r} is unknown and could change the results"
+            raise codes.error(f"belongs to a {node.op_type} node {cause}")
+    return {attribute.name: attribute.i for attribute in node.attribute}
 
 
 def _layer(inputs: Mapping[str, StoredTensor], attributes: Mapping[str, int]) -> Layer:
@@ -86,7 +112,7 @@ def _layer(inputs: Mapping[str, StoredTensor], attributes: Mapping[str, int]) ->
     elif zeros:
         zeros.expect(FLOAT_TYPES, (n, groups), (n * groups,), given=given)
     if index:
-        index.expect(INDEX_TYPES, (k,), given=given)
+        index.expect(INDEX_TYPES, (k,), (groups * block,), given=given)  # It may be padded.
 
     def zero_points() -> HostArray:
         if zeros is None:
@@ -100,7 +126,7 @@ def _layer(inputs: Mapping[str, StoredTensor], attributes: Mapping[str, int]) ->
             "bits": widened(bits),
             "scales": scales.view().reshape(n, groups),
             "zeros": zero_points(),
-            "group_index": scattered_groups(index, group_size),
+            "group_index": scattered_groups(index, group_size, k),
         }
 
     parts = [part for part in (codes, scales, zeros, index) if part]

@@ -9,7 +9,9 @@ import numpy as np
 
 from mixgemm.arrays import HostArray
 from mixgemm.checkpoints.optional import require
-from mixgemm.checkpoints.stored import MappedFile, StoredTensor, tensor_error
+from mixgemm.checkpoints.stored import MappedFile, StoredTensor, check_rank, tensor_error
+
+LAYER_OPS = ("MatMulNBits", "GatherBlockQuantized")
 
 
 def graphs(graph: Any) -> Iterator[Any]:
@@ -25,7 +27,7 @@ def constants(path: Path, root: Any) -> dict[str, StoredTensor]:
     protos = []
     for graph in graphs(root):
         protos += [(proto.name, proto) for proto in graph.initializer]
-        used = {name for node in graph.node if node.op_type == "MatMulNBits" for name in node.input}
+        used = {name for node in graph.node if node.op_type in LAYER_OPS for name in node.input}
         for node in graph.node:
             if node.op_type == "Constant" and node.output and node.output[0] in used:
                 protos += [(node.output[0], a.t) for a in node.attribute if a.name == "value"]
@@ -57,6 +59,7 @@ def _external_file(model: Path, name: str, location: str) -> Path:
 def _tensor(path: Path, name: str, proto: Any) -> StoredTensor:
     onnx = require("onnx", "onnx")
     shape = tuple(proto.dims)
+    check_rank(path, name, shape)
     try:
         dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(proto.data_type))
     except KeyError:

@@ -1,6 +1,5 @@
 """Copying a checkpoint into our own format, a shard at a time."""
 
-import shutil
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -8,9 +7,9 @@ from pathlib import Path
 from tqdm import tqdm
 
 from mixgemm.checkpoints.checkpoint import Checkpoint
-from mixgemm.checkpoints.locate import is_side_file
+from mixgemm.checkpoints.config import write_json
 from mixgemm.checkpoints.stored import Layer, StoredTensor
-from mixgemm.checkpoints.writer import CheckpointWriter, write_json
+from mixgemm.checkpoints.writer import CheckpointWriter
 from mixgemm.weights.weight import QuantizedWeight
 
 # Gives the layer that is to replace a plain tensor, or None to keep the tensor.
@@ -20,6 +19,7 @@ Quantizer = Callable[[StoredTensor], QuantizedWeight | None]
 def rewrite(
     source: Checkpoint, destination: Path, *, overwrite: bool, quantizer: Quantizer | None = None
 ) -> None:
+    _check_source_survives(source, destination.expanduser())
     work: list[tuple[Path, str, Layer | StoredTensor]] = [
         *((layer.parts[0].file, name, layer) for name, layer in source.layers.items()),
         *((tensor.file, name, tensor) for name, tensor in source.tensors.stored.items()),
@@ -45,6 +45,17 @@ def rewrite(
             progress.update(stored.nbytes)
 
 
+def _check_source_survives(source: Checkpoint, destination: Path) -> None:
+    """One file can stand in for the source only if it is all of the source, config included."""
+    is_part = destination.is_file() and any(map(destination.samefile, source.files))
+    is_lone_file = len(source.files) == 1 and source.format in ("float", "mixgemm")
+    if is_part and (source.config or not is_lone_file):
+        raise ValueError(
+            f"{destination} belongs to the source, which replacing it would destroy; "
+            "name a folder or a new file"
+        )
+
+
 def _copy_side_files(source: Checkpoint, writer: CheckpointWriter) -> None:
     if writer.is_file:
         if source.config:
@@ -53,8 +64,6 @@ def _copy_side_files(source: Checkpoint, writer: CheckpointWriter) -> None:
                 stacklevel=2,
             )
         return
-    for file in source.folder.iterdir():
-        if file.is_file() and is_side_file(file) and file.name.lower() != "config.json":
-            shutil.copyfile(file, writer.staging / file.name)
+    writer.copy_side_files(source.folder)
     if metadata := source.container_metadata():  # A GGUF file's config and tokenizer.
         write_json(writer.staging / f"{source.format}_metadata.json", metadata)

@@ -1,63 +1,69 @@
 """Telling apart the formats that are stored as safetensors."""
 
-from collections.abc import Mapping
-
-import numpy as np
-
-from mixgemm.checkpoints import awq, compressed_tensors, gptq, mixgemm_format
+from mixgemm.checkpoints import autoround, awq, compressed_tensors, foreign, gptq, mixgemm_format
 from mixgemm.checkpoints.config import Settings, read_settings
 from mixgemm.checkpoints.locate import Location
-from mixgemm.checkpoints.shards import merge, open_shards
-from mixgemm.checkpoints.stored import Contents, StoredTensor, other_tensors
+from mixgemm.checkpoints.shards import Shard, merge, open_shards
+from mixgemm.checkpoints.stored import Contents, other_tensors
 
 _READERS = {
     "gptq": gptq.read_layers,
     "awq": awq.read_layers,
     "compressed-tensors": compressed_tensors.read_layers,
+    "auto-round": autoround.read_layers,
+}
+_OTHER_SPELLINGS = {
+    "compressed_tensors": "compressed-tensors",
+    "sparseml": "compressed-tensors",
+    "auto_round": "auto-round",
+    "intel/auto-round": "auto-round",
 }
 
 
 def _method(settings: Settings) -> str:
     """Older configs name no method, but each tool has keys of its own."""
+    if "quant_algo" in settings.values:
+        raise settings.error("this is an NVIDIA ModelOpt export, which is not supported")
     if "config_groups" in settings.values:
         implied = "compressed-tensors"
     else:
         implied = "awq" if {"zero_point", "version"} & settings.values.keys() else "gptq"
-    if settings.values.get("quant_method") in ("compressed_tensors", "sparseml"):
-        return "compressed-tensors"
-    return str(settings.choice("quant_method", (*_READERS, "mixgemm"), implied))
+    method = _OTHER_SPELLINGS.get(settings.get("quant_method", str, implied))
+    return method or str(settings.choice("quant_method", (*_READERS, "mixgemm"), implied))
 
 
-def _refuse_leftovers(tensors: Mapping[str, StoredTensor], cause: str) -> None:
-    """Quantized weights must not pass for plain tensors."""
-    for name, tensor in tensors.items():
-        is_codes = name.endswith(".weight") and np.issubdtype(tensor.dtype, np.integer)
-        if is_codes or name.endswith((".qweight", ".qzeros", ".weight_packed", ".weight_scale")):
-            raise tensor.error(f"belongs to a quantized layer, but {cause}")
+def _read_native(shards: list[Shard], location: Location) -> Contents:
+    mixgemm_format.check_config(location.folder)
+    tensors = merge(shards)
+    layers = {
+        name: layer
+        for shard in shards
+        for name, layer in mixgemm_format.read_layers(shard, tensors).items()
+    }
+    return Contents("mixgemm", layers, other_tensors(tensors, layers))
 
 
 def read(location: Location) -> Contents:
     shards = open_shards(location.entry)
-    tensors = merge(shards)
     # Our files describe themselves, and may lie beside another model's config.
-    is_native = any(map(mixgemm_format.is_native, shards))
-    settings = None if is_native else read_settings(location.folder)
-    if is_native or (settings and _method(settings) == "mixgemm"):
-        mixgemm_format.check_config(location.folder)
-        layers = {
-            k: v for shard in shards for k, v in mixgemm_format.read_layers(shard, tensors).items()
-        }
-        return Contents("mixgemm", layers, other_tensors(tensors, layers))
-    if settings is None:
-        _refuse_leftovers(
+    if any(map(mixgemm_format.is_native, shards)):
+        return _read_native(shards, location)
+    tensors, settings = merge(shards), read_settings(location.folder)
+    foreign.refuse_unsupported_schemes(tensors, location.folder)
+    method = _method(settings) if settings else "float"
+    if method == "mixgemm" and any(name.endswith(".codes") for name in tensors):
+        return _read_native(shards, location)  # Another tool has dropped the files' metadata.
+    if settings is None or method == "mixgemm":
+        foreign.refuse_unread_layers(
             tensors, "no quantization config is beside it in config.json or quantize_config.json"
         )
         return Contents("float", {}, tensors)
 
-    method = _method(settings)
     layers = _READERS[method](tensors, settings)
     rest = other_tensors(tensors, layers)
-    _refuse_leftovers(rest, f"not to one in the {method} layout that {settings.file.name} names")
+    layout = f"the {method} layout that {settings.file.name} names"
+    foreign.refuse_unread_layers(rest, f"not to one in {layout}")
+    foreign.refuse_unknown_parts(rest, layers, foreign.enclosing_modules)
     if not layers:
         raise settings.error(f"the config names {method}, but no tensor is in that layout")
     return Contents(method, layers, rest)

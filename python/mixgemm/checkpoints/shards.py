@@ -11,8 +11,10 @@ import ml_dtypes
 import numpy as np
 import safetensors
 
-from mixgemm.checkpoints.config import parse_json
-from mixgemm.checkpoints.stored import MappedFile, StoredTensor, tensor_error
+from mixgemm.checkpoints import limits
+from mixgemm.checkpoints.config import read_json
+from mixgemm.checkpoints.messages import file_error
+from mixgemm.checkpoints.stored import MappedFile, StoredTensor, check_rank, tensor_error
 
 SINGLE_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
@@ -26,7 +28,6 @@ DTYPES: dict[str, np.dtype[Any]] = {
     **{f"I{8 * size}": np.dtype(f"<i{size}") for size in (1, 2, 4, 8)},
     **{f"U{8 * size}": np.dtype(f"<u{size}") for size in (1, 2, 4, 8)},
 }
-_LARGEST_HEADER = 100_000_000  # The format's own limit.
 
 
 @dataclass(frozen=True)
@@ -40,14 +41,18 @@ def _diagnose(file: MappedFile) -> str | None:
     """Names the size or the tensor at fault in a rejected file, which the library does not."""
     with file.path.open("rb") as stream:
         start = 8 + int.from_bytes(stream.read(8), "little")
-        if start > min(file.size, _LARGEST_HEADER):
-            return f"its header claims {start} bytes of the file's {file.size}"
+        if start > file.size:
+            return f"its header claims {start:,} bytes of the file's {file.size:,}"
+        if start > limits.HEADER_BYTES:
+            return f"its header claims {start:,} bytes, and the limit is {limits.HEADER_BYTES:,}"
         text = stream.read(start - 8)
     try:
         entries = json.loads(text)
         entries.pop("__metadata__", None)
         for name, entry in sorted(entries.items(), key=lambda item: item[1]["data_offsets"]):
             first, last = entry["data_offsets"]
+            if (rank := len(entry["shape"])) > limits.DIMENSIONS:
+                return f"tensor {name!r} has {rank:,} dimensions; the limit is {limits.DIMENSIONS}"
             if start + last > file.size:
                 return f"tensor {name!r} ends at byte {start + last} of {file.size}"
             if (
@@ -69,7 +74,7 @@ def open_shard(path: Path) -> Shard:
             entries = [(name, s.get_dtype(), tuple(s.get_shape())) for name, s in slices.items()]
     except safetensors.SafetensorError as error:
         cause = _diagnose(file) or error
-        raise ValueError(f"{path}: truncated or corrupt safetensors file: {cause}") from error
+        raise file_error(path, f"truncated or corrupt safetensors file: {cause}") from error
 
     # The library has checked that the tensors fill the end of the file without gaps. Mapping
     # them from there saves its copy, which would take as long as the upload to a GPU.
@@ -77,6 +82,7 @@ def open_shard(path: Path) -> Shard:
     for name, dtype, shape in reversed(entries):
         if dtype not in DTYPES:
             raise tensor_error(path, name, f"has type {dtype}, which is not supported")
+        check_rank(path, name, shape)
         end -= math.prod(shape) * DTYPES[dtype].itemsize
         tensors[name] = file.tensor(name, DTYPES[dtype], shape, end)
     return Shard(path, metadata, tensors)
@@ -84,7 +90,7 @@ def open_shard(path: Path) -> Shard:
 
 def read_index(index: Path) -> dict[str, Path]:
     """The file of each tensor in a sharded checkpoint."""
-    weight_map = parse_json(index.read_bytes(), index).get("weight_map")
+    weight_map = read_json(index).get("weight_map")
     if not isinstance(weight_map, dict) or not weight_map:
         raise ValueError(f"{index}: the index has no weight_map")
     for name, file in weight_map.items():
@@ -121,6 +127,17 @@ def open_shards(entry: Path) -> list[Shard]:
         _check_complete(paths)
         return [open_shard(path) for path in paths]
     return _open_indexed(entry) if is_index(entry) else [open_shard(entry)]
+
+
+def is_safetensors(file: Path) -> bool:
+    """Goes by the name, or else by the contents."""
+    with file.open("rb") as stream:
+        return file.suffix.lower() == ".safetensors" or stream.read(10)[8:] == b'{"'
+
+
+def model_name(file: Path) -> str:
+    """The name that all the shards or parts of a model share with each other and their index."""
+    return re.sub(r"-\d+-of-\d+(?=\.)|\.index\.json$", "", file.name)
 
 
 def is_shard(path: Path) -> bool:

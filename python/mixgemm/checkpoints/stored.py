@@ -13,6 +13,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mixgemm.arrays import HostArray
+from mixgemm.checkpoints import limits
+from mixgemm.checkpoints.messages import file_error
 from mixgemm.weights.plain import consecutive_groups
 
 Shape = tuple[int, ...]
@@ -23,7 +25,14 @@ WORD_TYPES: tuple[DTypeLike, ...] = (np.int32, np.uint32)
 
 
 def tensor_error(file: Path, name: str, cause: str) -> ValueError:
-    return ValueError(f"{file}: tensor {name!r} {cause}")
+    return file_error(file, f"tensor {name!r:.150} {cause}")
+
+
+def check_rank(file: Path, name: str, shape: Sequence[object]) -> None:
+    """Comes before any product of a shape, whose time grows with the square of its length."""
+    if len(shape) > limits.DIMENSIONS:
+        cause = f"has {len(shape):,} dimensions, and the limit is {limits.DIMENSIONS}"
+        raise tensor_error(file, name, cause)
 
 
 @dataclass(frozen=True)
@@ -61,7 +70,10 @@ class StoredTensor:
 
 @dataclass(frozen=True)
 class Layer:
-    """A quantized layer as stored. `decode()` reads it into keyword arguments of `from_codes`."""
+    """A quantized layer as stored. `decode()` reads it into keyword arguments of `from_codes`.
+
+    `companions` names the other tensors that may lie beside it, less the layer's own name.
+    """
 
     format: str
     shape: tuple[int, int]
@@ -69,6 +81,7 @@ class Layer:
     group_size: int | None
     parts: Sequence[StoredTensor] = field(repr=False)
     decode: Callable[[], dict[str, Any]] = field(repr=False)
+    companions: Sequence[str] = field(default=("bias",), repr=False)
 
     @property
     def nbytes(self) -> int:
@@ -112,12 +125,14 @@ def grouping(codes: StoredTensor, k: int, group_size: int | None) -> tuple[int |
     return group_size, ceil_div(k, group_size)
 
 
-def scattered_groups(stored: StoredTensor | None, group_size: int | None) -> HostArray | None:
+def scattered_groups(
+    stored: StoredTensor | None, group_size: int | None, k: int
+) -> HostArray | None:
     """Each column's group, or None where the groups lie in order and need no permutation."""
     if stored is None:
         return None
-    index = stored.view()
-    in_order = consecutive_groups(index.size, group_size)
+    index = stored.view()[:k]
+    in_order = consecutive_groups(k, group_size)
     return None if np.array_equal(index, in_order) else np.array(index)
 
 
@@ -136,6 +151,7 @@ class MappedFile:
 
     def tensor(self, name: str, dtype: DTypeLike, shape: Shape, offset: int) -> StoredTensor:
         element = np.dtype(dtype)
+        check_rank(self.path, name, shape)
         end = offset + math.prod(shape) * element.itemsize
         if min((offset, *shape)) < 0 or end > self.size:
             cause = f"of shape {list(shape)} ends at byte {end} of {self.size}"
@@ -157,6 +173,6 @@ class MappedFile:
             how = {"flags": mmap.MAP_SHARED | mmap.MAP_POPULATE, "prot": mmap.PROT_READ}
         with self.path.open("rb") as file:
             if _identity(os.fstat(file.fileno())) != self._identity:
-                raise ValueError(f"{self.path}: the file has changed since it was opened")
+                raise file_error(self.path, "the file has changed since it was opened")
             window = mmap.mmap(file.fileno(), lead + end - start, offset=start - lead, **how)
         return np.frombuffer(window, np.uint8, offset=lead)

@@ -5,6 +5,7 @@ import importlib
 import sys
 from collections.abc import Sequence
 
+from mixgemm.checkpoints.messages import printable
 from mixgemm.version import __version__
 
 # Each is a module of this package with add_arguments and run; its docstring is its help.
@@ -29,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         args.run(args)
     except _USER_ERRORS as error:
         message = " ".join(str(error).split()) or type(error).__name__
-        print(f"mixgemm {args.command}: {message}", file=sys.stderr)
+        print(f"mixgemm {args.command}: {printable(message)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

@@ -5,11 +5,14 @@ import math
 
 from tqdm import tqdm
 
-from mixgemm.checkpoints import load
+from mixgemm.checkpoints.messages import printable
+from mixgemm.cli.convert import add_source_arguments, load_source
+
+_WIDEST_COLUMN = 100  # One long name must not pad every row.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("checkpoint", help="a file, a folder or a Hugging Face model's name")
+    add_source_arguments(parser, "checkpoint")
 
 
 def _size(nbytes: int) -> str:
@@ -21,22 +24,23 @@ def _dimensions(shape: tuple[int, ...]) -> str:
 
 
 def run(args: argparse.Namespace) -> None:
-    checkpoint = load(args.checkpoint, device="cpu")
+    checkpoint = load_source(args)
     layers, tensors = checkpoint.layers, checkpoint.tensors.stored
-    rows = [("name", "format", "shape", "bits", "group", "size")]
+    rows: list[tuple[str, ...]] = [("name", "format", "shape", "bits", "group", "size")]
     for name, layer in layers.items():
         shape, group = _dimensions(layer.shape), str(layer.group_size or "channel")
         rows.append((name, layer.format, shape, str(layer.bits), group, _size(layer.nbytes)))
     for name, tensor in tensors.items():
         shape = _dimensions(tensor.shape)
         rows.append((name, tensor.dtype.name, shape, "", "", _size(tensor.nbytes)))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rows = [(printable(row[0]), *row[1:]) for row in rows]
+    widths = [min(max(map(len, column)), _WIDEST_COLUMN) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
 
     layer_bytes = sum(layer.nbytes for layer in layers.values())
     weights = sum(math.prod(layer.shape) for layer in layers.values())
-    density = f", {8 * layer_bytes / weights:.2f} bits a weight" if weights else ""
+    density = f", {8 * layer_bytes / weights:.2f} bits per weight" if weights else ""
     print(f"\nformat: {checkpoint.format}")
     print(f"quantized layers: {len(layers)}, {_size(layer_bytes)}{density}")
     print(f"other tensors: {len(tensors)}, {_size(sum(t.nbytes for t in tensors.values()))}")

@@ -48,6 +48,15 @@ def test_inspect(capsys):
     assert ["layer.bias", "float16", "64", "128", "B"] in rows
 
 
+def test_control_characters_in_names_are_escaped(tmp_path, capsys):
+    name = "a\x1b[2J\x9b\u202e\nb"
+    mg.save(tmp_path / "m", {name: mg.quantize(np.ones((4, 32)), device="cpu")})
+    assert run("inspect", tmp_path / "m") == 0
+    assert r"a\x1b[2J\x9b\u202e\nb  mixgemm" in capsys.readouterr().out
+    assert run("inspect", tmp_path / name) == 1
+    assert capsys.readouterr().err[:-1].isprintable()
+
+
 def test_convert_keeps_values_config_and_tokenizer(tmp_path, capsys):
     source, out = copy("gptq_v1_4bit_ragged_desc_act", tmp_path), tmp_path / "out"
     config = json.loads((source / "config.json").read_text())

@@ -64,6 +64,46 @@ def test_a_split_model_loads_from_its_folder_or_any_part(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("renames", "opened", "message"),
+    [
+        ({1: "whole.gguf"}, "whole.gguf", "split into 3 files"),
+        ({1: "m-00001-of-00001.gguf"}, "m-00001-of-00001.gguf", "split into 3 files"),
+        ({3: "elsewhere"}, "m-00001-of-00003.gguf", "part 3 of the 3 .* missing"),
+        ({3: "m-00002-of-00003.gguf"}, "m-00001-of-00003.gguf", "not part 2 of 3"),
+    ],
+)
+def test_an_incomplete_split_model_is_refused(tmp_path, renames, opened, message):
+    layers = {f"{name}.weight": ("Q4_0", random_blocks("Q4_0")) for name in "abc"}
+    write(tmp_path / "m.gguf", layers, split_max_tensors=1)
+    for part, name in renames.items():
+        (tmp_path / f"m-{part:05}-of-00003.gguf").replace(tmp_path / name)
+    with pytest.raises(ValueError, match=message):
+        mg.load(tmp_path / opened, device="cpu")
+
+
+def test_a_scale_beside_a_layer_is_refused(tmp_path):
+    one = ("F32", np.ones(1, np.float32))
+    tensors = {"w.weight": ("Q4_0", random_blocks("Q4_0")), "w.bias": one, "w.norm.weight": one}
+    assert list(mg.load(write(tmp_path / "a.gguf", tensors), device="cpu")) == ["w"]
+    with pytest.raises(ValueError, match=r"'w\.scale' is no part of a Q4_0 layer"):
+        mg.load(write(tmp_path / "b.gguf", tensors | {"w.scale": one}), device="cpu")
+
+
+def test_metadata_of_every_type_is_read_as_the_gguf_package_reads_it(tmp_path):
+    writer = gguf.GGUFWriter(tmp_path / "m.gguf", "llama")
+    for kind in gguf.GGUFValueType:
+        if kind.name != "ARRAY":
+            value = {"S": "é", "B": True, "F": -0.5, "I": -3, "U": 200}[kind.name[0]]
+            writer.add_key_value(kind.name, value, kind)
+            writer.add_key_value(f"{kind.name}s", [value] * 3, gguf.GGUFValueType.ARRAY, kind)
+    writer.write_header_to_file(), writer.write_kv_data_to_file(), writer.close()
+    fields = gguf.GGUFReader(tmp_path / "m.gguf").fields
+    wanted = {key: field.contents() for key, field in fields.items() if key[:5] != "GGUF."}
+    assert len(wanted) == 25
+    assert mg.load(tmp_path, device="cpu").container_metadata() == wanted
+
+
+@pytest.mark.parametrize(
     ("kind", "data", "options", "message"),
     [
         ("Q5_K", random_blocks("Q5_K"), {}, r"'w\.weight' has type Q5_K"),

@@ -2,12 +2,9 @@
 
 import json
 import shutil
-import sys
-from fnmatch import fnmatch
-from types import SimpleNamespace
 
 import pytest
-from checkpoint_samples import SAMPLES, copy, expected, settings_of, values
+from checkpoint_samples import change_tensors, copy, expected, settings_of, values
 from numpy.testing import assert_array_equal
 from safetensors.numpy import load_file, save_file
 
@@ -162,27 +159,11 @@ def test_pickles_and_unclear_paths_are_refused(tmp_path):
         mg.load(tmp_path / "absent", device="cpu")
 
 
-@pytest.mark.parametrize("name", [GPTQ, "nbits_4bit_zp_external"])
-def test_a_hub_name_downloads_only_what_is_needed(tmp_path, monkeypatch, name):
-    repository, snapshot = copy(name, tmp_path), tmp_path / "snapshot"
-    (repository / "pytorch_model.bin").touch()
-    snapshot.mkdir()
-
-    def list_repo_files(model):
-        if model != "owner/model":
-            raise LookupError("404 Not Found")
-        return [file.name for file in repository.iterdir()]
-
-    def snapshot_download(model, allow_patterns, ignore_patterns):
-        for file in list_repo_files(model):
-            if any(fnmatch(file, pattern) for pattern in allow_patterns):
-                shutil.copy(repository / file, snapshot)
-        return str(snapshot)
-
-    hub = SimpleNamespace(list_repo_files=list_repo_files, snapshot_download=snapshot_download)
-    monkeypatch.setitem(sys.modules, "huggingface_hub", hub)
-    assert_array_equal(values("owner/model"), expected(name))
-    needed = {file.name for file in (SAMPLES / name).iterdir()} - {"expected.npz"}
-    assert {file.name for file in snapshot.iterdir()} == needed
-    with pytest.raises(FileNotFoundError, match=r"owner/other.*404"):
-        mg.load("owner/other", device="cpu")
+def test_a_named_file_is_read_instead_of_the_folders_model(tmp_path):
+    folder = copy(GPTQ, tmp_path)
+    shutil.copy(folder / "model.safetensors", folder / "other.safetensors")
+    change_tensors(folder, {"layer.scales": lambda scales: 2 * scales})
+    assert_array_equal(values(folder / "other.safetensors"), expected(GPTQ))
+    named = mg.load(tmp_path, device="cpu", subfolder=GPTQ, filename="other.safetensors")
+    assert named.files == [folder / "other.safetensors"]
+    assert_array_equal(values(folder), 2 * expected(GPTQ))

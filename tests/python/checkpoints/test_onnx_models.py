@@ -71,6 +71,7 @@ def test_g_idx_and_bias_in_a_subgraph_with_external_data(tmp_path):
         ("bits", 3, "bits=3"),
         ("K", 1 << 50, "needs shape"),
         ("block_size", 0, "block_size=0"),
+        ("transB", 1, "'transB' is unknown"),
     ],
 )
 def test_attributes_that_do_not_fit_are_refused(tmp_path, attribute, value, message):
@@ -78,6 +79,41 @@ def test_attributes_that_do_not_fit_are_refused(tmp_path, attribute, value, mess
     graph.node[0].attribute.append(helper.make_attribute(attribute, value))
     with pytest.raises(ValueError, match=rf"m\.onnx: tensor 'fc\.weight_Q4'.*{message}"):
         mg.load(write(tmp_path / "m.onnx", graph), device="cpu")
+
+
+def test_g_idx_may_be_padded_to_whole_blocks(tmp_path):
+    layer = RandomLayer(8, 75, 4, 16, act_order=True)
+    padded = np.pad(layer.index, (0, 5), constant_values=4)
+    graph = graph_of(layer, 16, bit_stream(layer.zeros, 4, np.uint8), g_idx=padded)
+    assert_array_equal(values(write(tmp_path / "m.onnx", graph)), layer.values())
+
+
+@pytest.mark.parametrize("has_zeros", [False, True])
+@pytest.mark.parametrize(("kind", "bits"), [("INT4", 4), ("UINT4", 4), ("UINT8", 4), ("UINT8", 8)])
+def test_an_embedding_has_onnx_runtimes_values(tmp_path, kind, bits, has_zeros):
+    runtime = pytest.importorskip("onnxruntime")
+    layer, types = RandomLayer(6, 64, bits, 16), onnx.TensorProto
+
+    def packed(name, fields):
+        data = bit_stream(fields, bits, np.uint8)
+        shape = data.shape if kind == "UINT8" else fields.shape
+        return types(name=name, data_type=getattr(types, kind), dims=shape, raw_data=data.tobytes())
+
+    stored = [
+        packed("embed.weight_Q4", layer.codes),
+        onnx.numpy_helper.from_array(layer.scales.astype(np.float32), "scales"),
+        *[packed("zeros", layer.zeros)] * has_zeros,
+    ]
+    inputs = [stored[0].name, "ids", *(tensor.name for tensor in stored[1:])]
+    options = {"domain": "com.microsoft", "block_size": 16, "bits": bits}
+    node = helper.make_node("GatherBlockQuantized", inputs, ["y"], **options)
+    ids = helper.make_tensor_value_info("ids", types.INT64, [6])
+    y = helper.make_tensor_value_info("y", types.FLOAT, None)
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    graph = helper.make_graph([node], "graph", [ids], [y], stored)
+    onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10), tmp_path / "m.onnx")
+    (rows,) = runtime.InferenceSession(tmp_path / "m.onnx").run(None, {"ids": np.arange(6)})
+    assert_array_equal(mg.load(tmp_path, device="cpu")["embed"].dequantize(), rows)
 
 
 def test_a_model_without_matmulnbits_is_refused(tmp_path):

@@ -200,7 +200,12 @@ GPTQ, AWQ, PACKED = "gptq_v1_4bit_asym_desc_act", "awq_gemm_4bit_g128", "ct_w4a1
         (PACKED, {"ignore": ["re:lay"]}, "ignores"),
         (PACKED, {"sparsity_config": {"format": "sparse-24-bitmask"}}, "sparse-24"),
         (PACKED, {"transform_config": {"config_groups": {"u": {}}}}, "transform_config"),
-        (PACKED, {"quant_method": "gptq", "format": None}, "not to one in the gptq layout"),
+        (
+            PACKED,
+            {"quant_method": "gptq"}
+            | dict.fromkeys(["format", "config_groups", "quantization_status"]),
+            "not to one in the gptq layout",
+        ),
     ],
 )
 def test_settings_that_do_not_fit_are_refused_on_opening(tmp_path, name, changes, message):

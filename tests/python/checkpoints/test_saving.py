@@ -1,7 +1,6 @@
-"""Our own format: round trips, versions, and writes that happen wholly or not at all."""
+"""Our own format: round trips and versions."""
 
 import json
-import os
 from pathlib import Path
 
 import ml_dtypes
@@ -13,7 +12,6 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import mixgemm as mg
-from mixgemm.checkpoints.writer import CheckpointWriter
 
 VERSION_1 = Path(__file__).parent / "version_1"  # Never to be rewritten.
 
@@ -105,43 +103,6 @@ def test_overwriting_needs_leave_and_a_failure_changes_nothing(tmp_path, name):
     assert_same_bits(mg.load(path, device="cpu")["a"], weight(0))
     mg.save(path, {"a": weight(1)}, overwrite=True)
     assert_same_bits(mg.load(path, device="cpu")["a"], weight(1))
-
-
-def write_shards(folder, seed, count):
-    with CheckpointWriter(folder, overwrite=True, shard_bytes=1) as writer:
-        for shard in range(count):
-            writer.add_weight(str(shard), weight(seed))
-
-
-@pytest.mark.parametrize("old_count", [1, 2, 3])
-@pytest.mark.parametrize("new_count", [1, 2])
-def test_every_step_of_replacing_shards_leaves_a_whole_checkpoint(
-    tmp_path, monkeypatch, old_count, new_count
-):
-    write_shards(tmp_path, 0, old_count)
-    (tmp_path / "notes.txt").touch()
-    old, new = (
-        [weight(s).dequantize().tobytes()] * n for s, n in enumerate((old_count, new_count))
-    )
-    states = []
-
-    def observed(step):
-        def run(*arguments, **options):
-            step(*arguments, **options)
-            states.append(
-                [w.dequantize().tobytes() for w in mg.load(tmp_path, device="cpu").values()]
-            )
-
-        return run
-
-    with monkeypatch.context() as patch:
-        for owner, step in ((Path, "replace"), (Path, "unlink"), (os, "replace")):
-            patch.setattr(owner, step, observed(getattr(owner, step)))
-        write_shards(tmp_path, 1, new_count)
-    assert all(state in (old, new) for state in states)
-    assert states[-1] == new
-    assert (tmp_path / "notes.txt").exists()
-    assert len(list(tmp_path.iterdir())) == 1 + new_count + (new_count > 1)
 
 
 def test_saving_over_the_source_updates_its_config(tmp_path):
