@@ -4,6 +4,7 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
+from gptq_files import words
 from tiny_models import assert_close, dequantized, dtype_on, logits_of, tiny_model
 from torch import nn
 
@@ -24,12 +25,6 @@ CONFIGS = {
         },
     },
 }
-
-
-def words(codes, order=range(8)):
-    """Eight 4-bit codes to an int32, along the last dimension."""
-    nibbles = codes.reshape(*codes.shape[:-1], -1, 8)[..., list(order)].long()
-    return (nibbles << 4 * torch.arange(8)).sum(-1).int()
 
 
 def stored(method, codes, zeros, scales, groups):
@@ -83,7 +78,7 @@ def test_projections_with_unlike_act_orders_stay_apart(tmp_path):
     reference = write_checkpoint(tmp_path, "gptq", scattered=("k_proj", "down_proj"))
     model = from_pretrained(tmp_path, device="cpu")
     block = model.model.layers[0]
-    assert isinstance(block.self_attn.k_proj, QuantLinear)
+    assert type(block.self_attn.k_proj) is QuantLinear
     assert isinstance(block.mlp.gate_up_proj, QuantLinear)
     assert_close(logits_of(model), logits_of(reference))
 
@@ -150,7 +145,9 @@ def test_agrees_with_the_quantize_command(family, tmp_path):
     assert main(["quantize", str(tmp_path / "float"), str(tmp_path / "ours"), "--bits", "8"]) == 0
     for name, options in (("float", {"bits": 8}), ("ours", {})):
         model = from_pretrained(tmp_path / name, device="cpu", **options)
-        assert sum(isinstance(module, QuantLinear) for module in model.modules()) == 8
+        assert sum(isinstance(module, QuantLinear) for module in model.modules()) == (
+            14 if family == "qwen2" else 8
+        )
         error = (logits_of(model) - logits_of(source)).norm() / logits_of(source).norm()
         assert 0 < error < 0.03
 

@@ -5,23 +5,28 @@ kept. The error is the norm of the weights' change over the norm of the weights.
 """
 
 import argparse
+import importlib.util
+import math
 import re
-from fnmatch import fnmatchcase
 
 from tqdm import tqdm
 
 from mixgemm.arrays import FLOAT_TYPES
-from mixgemm.checkpoints import load
+from mixgemm.checkpoints.checkpoint import Checkpoint
+from mixgemm.checkpoints.coverage import FloatWeight, Reason, Role, matches, report
+from mixgemm.checkpoints.messages import printable
 from mixgemm.checkpoints.stored import StoredTensor
 from mixgemm.cli import convert, options
 from mixgemm.ops.quantization import quantize
 from mixgemm.weights.plain import check_format
 from mixgemm.weights.weight import QuantizedWeight
 
-# A checkpoint does not say which matrices belong to linear layers, so their names must.
-_LEFT_ALONE = re.compile(
-    r".*emb[^.]*|output|(.*\.)?(wte|wpe|shared|relative_attention_bias|lm_head|gate|router)"
-)
+# Where transformers cannot say what a matrix is, its name must.
+_BY_NAME = {
+    Reason.SKIPPED: re.compile(r"output|embed_out|(.*\.)?lm_head"),
+    Reason.EMBEDDING: re.compile(r".*emb[^.]*|(.*\.)?(wte|wpe|shared|relative_attention_bias)"),
+    Reason.ROUTER: re.compile(r"(.*\.)?(gate(\.wg)?|router(\..*)?|shared_expert_gate)"),
+}
 # These models' blocks use transformers' Conv1D, which stores [K, N].
 _TRANSPOSED_MODELS = ("gpt2", "openai-gpt", "imagegpt")
 _TRANSPOSED_LAYERS = ("c_attn", "q_attn", "c_proj", "c_fc")
@@ -40,65 +45,105 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="PATTERN",
-        help='leave matching layers unquantized, as in "*.down_proj"; may be repeated',
+        help='leave layers float by parts of their names, as in "down_proj", "layers.0" or '
+        '"layers.*.mlp"; may be repeated',
     )
 
 
-def _is_linear(tensor: StoredTensor) -> bool:
+def _role_by_name(tensor: StoredTensor, source: Checkpoint) -> Role:
     layer = tensor.name.removesuffix(".weight")
-    is_matrix = len(tensor.shape) == 2 and tensor.nbytes > 0 and tensor.dtype.name in FLOAT_TYPES
-    return is_matrix and layer != tensor.name and not _LEFT_ALONE.fullmatch(layer)
+    reason = next((reason for reason, names in _BY_NAME.items() if names.fullmatch(layer)), None)
+    has_conv1d = source.config.get("model_type") in _TRANSPOSED_MODELS
+    return Role(reason, (), has_conv1d and layer.endswith(_TRANSPOSED_LAYERS))
 
 
-def _chosen_layers(tensors: list[StoredTensor], args: argparse.Namespace) -> dict[str, str]:
-    """The layer's name for each tensor that is to be quantized."""
-    linear = {t.name: t.name.removesuffix(".weight") for t in tensors if _is_linear(t)}
-    chosen = dict(linear)
-    for pattern in args.skip:
-        matches = [
-            name for name, layer in linear.items() if fnmatchcase(f".{layer}", f"*.{pattern}")
-        ]
-        if not matches and not _LEFT_ALONE.fullmatch(pattern):
+def _roles(source: Checkpoint) -> dict[str, Role]:
+    """Every float matrix or stack of the checkpoint."""
+    known: dict[str, Role] = {}
+    if "model_type" in source.config and all(
+        map(importlib.util.find_spec, ("torch", "transformers"))
+    ):
+        from mixgemm.torch.skeleton import roles_in_model
+
+        known = roles_in_model(source)
+    roles = {}
+    for key, tensor in source.tensors.stored.items():
+        if len(tensor.shape) < 2 or not tensor.nbytes or tensor.dtype.name not in FLOAT_TYPES:
+            continue
+        role = known.get(key) or _role_by_name(tensor, source)
+        is_layer = len(tensor.shape) == 2 and key.endswith(".weight")
+        if is_layer and role.reason is Reason.EXPERTS:
+            role = role._replace(reason=None)  # This file stores its experts one by one.
+        elif not is_layer and role.reason is None:
+            role = role._replace(reason=Reason.EXPERTS if "expert" in key else Reason.NOT_LINEAR)
+        roles[key] = role
+    return roles
+
+
+def _without_skipped(roles: dict[str, Role], patterns: list[str]) -> dict[str, Role]:
+    """A pattern may use the file's names or the loaded model's."""
+    for pattern in patterns:
+        skipped = {
+            key: role._replace(reason=Reason.SKIPPED)
+            for key, role in roles.items()
+            if any(matches(name.removesuffix(".weight"), pattern) for name in (key, *role.names))
+        }
+        if not skipped and not any(names.fullmatch(pattern) for names in _BY_NAME.values()):
             raise ValueError(f"--skip {pattern!r} matches no layer; mixgemm inspect lists them")
-        chosen = {name: layer for name, layer in chosen.items() if name not in matches}
-    if not chosen:
-        raise ValueError(f"{args.source} has no float matrix named LAYER.weight to quantize")
-    return chosen
+        roles = roles | skipped
+    return roles
+
+
+def _quantized(
+    tensor: StoredTensor, transposed: bool, args: argparse.Namespace
+) -> tuple[QuantizedWeight, float, str]:
+    """The weight, its error, and a note to print after that."""
+    from mixgemm.checkpoints.clipping import relative_error, search_clipping
+
+    w, symmetric = tensor.view().T if transposed else tensor.view(), not args.asymmetric
+    try:
+        weight = quantize(
+            w, bits=args.bits, group_size=args.group_size, symmetric=symmetric, device="cpu"
+        )
+    except ValueError as error:
+        raise tensor.error(f"cannot be quantized: {error}") from error
+    unclipped = relative_error(w, weight)
+    if not args.search_clipping:
+        return weight, unclipped, ""
+    weight = search_clipping(w, weight, symmetric)
+    return weight, relative_error(w, weight), f"  (unclipped {unclipped:.3%})"
 
 
 def run(args: argparse.Namespace) -> None:
-    from mixgemm.checkpoints.clipping import relative_error, search_clipping
     from mixgemm.checkpoints.rewrite import rewrite
 
-    bits, group_size = check_format(args.bits, args.group_size)
-    symmetric = not args.asymmetric
-    source = load(args.source, device="cpu")
+    check_format(args.bits, args.group_size)
+    source = convert.load_source(args)
     if source:
         raise ValueError(f"{args.source} is already quantized; use mixgemm convert")
-    layers = _chosen_layers(list(source.tensors.stored.values()), args)
-    has_conv1d = source.config.get("model_type") in _TRANSPOSED_MODELS
-    width = max(map(len, layers.values()))
+    stored, roles = source.tensors.stored, _without_skipped(_roles(source), args.skip)
+    chosen = [key for key, role in roles.items() if role.reason is None]
+    if not chosen:
+        raise ValueError(f"{args.source} has no float matrix named LAYER.weight to quantize")
+    labels = {key: printable(key.removesuffix(".weight")) for key in chosen}
+    width = max(map(len, labels.values()))
     errors: dict[str, float] = {}
+    nbytes = {key: tensor.nbytes for key, tensor in stored.items()}
+    before = sum(nbytes.values())
 
     def quantize_layer(tensor: StoredTensor) -> QuantizedWeight | None:
-        if (layer := layers.get(tensor.name)) is None:
+        if (label := labels.get(tensor.name)) is None:
             return None
-        w = tensor.view().T if has_conv1d and layer.endswith(_TRANSPOSED_LAYERS) else tensor.view()
-        try:
-            weight = quantize(
-                w, bits=bits, group_size=group_size, symmetric=symmetric, device="cpu"
-            )
-        except ValueError as error:
-            raise tensor.error(f"cannot be quantized: {error}") from error
-        errors[layer], note = relative_error(w, weight), ""
-        if args.search_clipping:
-            weight = search_clipping(w, weight, symmetric)
-            errors[layer], note = relative_error(w, weight), f"  (unclipped {errors[layer]:.3%})"
-        tqdm.write(f"{layer:{width}}  error {errors[layer]:.3%}{note}")
+        weight, errors[label], note = _quantized(tensor, roles[tensor.name].transposed, args)
+        nbytes[tensor.name] = weight.nbytes
+        tqdm.write(f"{label:{width}}  error {errors[label]:.3%}{note}")
         return weight
 
     rewrite(source, args.destination, overwrite=args.overwrite, quantizer=quantize_layer)
     worst = max(errors, key=errors.__getitem__)
     mean = sum(errors.values()) / len(errors)
     print(f"mean error {mean:.3%}; largest {errors[worst]:.3%}, in {worst}")
+    sizes = {key: math.prod(stored[key].shape) for key in roles}
+    left = [FloatWeight(key, sizes[key], role.reason) for key, role in roles.items() if role.reason]
+    print(report([sizes[key] for key in chosen], left, before, sum(nbytes.values())))
     print(f"wrote {args.destination} (quantized layers: {len(errors)})")

@@ -20,4 +20,6 @@ __all__ = [
 # transformers loads a method that it does not know as a float model with random weights, so ours
 # is registered now rather than on first use.
 if importlib.util.find_spec("transformers") and importlib.metadata.version("transformers") >= "5":
-    importlib.import_module("mixgemm.torch.quantizer")
+    from mixgemm.torch.quantizer import MixgemmConfig
+
+    __all__ += ["MixgemmConfig"]

@@ -1,17 +1,20 @@
-"""Loading and saving transformers' causal language models."""
+"""Loading and saving transformers' models."""
 
+import copy
 import os
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from mixgemm.arrays import dtype_name
-from mixgemm.checkpoints.checkpoint import load
+from mixgemm.checkpoints.checkpoint import Checkpoint, load
 from mixgemm.checkpoints.optional import require
 from mixgemm.checkpoints.writer import CheckpointWriter
-from mixgemm.torch.linear import check_quantize_input, torch_device
-from mixgemm.torch.model import quantize_model
-from mixgemm.torch.state import saved_contents
+from mixgemm.torch.selection import is_adapted
 
 _FOR_FLOAT_CHECKPOINTS = ("bits", "group_size", "symmetric", "skip")
+_LOCATION = ("revision", "cache_dir", "token", "local_files_only", "subfolder")
+_DOWNLOAD = (*_LOCATION, "force_download", "proxies")
 
 
 def from_pretrained(
@@ -25,66 +28,125 @@ def from_pretrained(
     """Loads a float, GPTQ, AWQ, compressed-tensors or mixgemm model onto `device`, quantized.
 
     A float checkpoint is quantized a layer at a time, and takes `quantize_model`'s `bits`,
-    `group_size`, `symmetric` and `skip`. Other options, such as `dtype`, go to transformers.
+    `group_size`, `symmetric` and `skip`. Other options, such as `revision`, `dtype` and a config's
+    fields, go to transformers.
     """
-    transformers = require("transformers", "torch")
-    from mixgemm.torch import quantizer
+    require("transformers", "torch")
+    from mixgemm.torch.quantizer import QUANTIZE_INPUT_KEY, MixgemmConfig
+    from mixgemm.torch.sources import model_class
 
-    place = torch_device(device)
-    quantization = {key: options.pop(key) for key in _FOR_FLOAT_CHECKPOINTS if key in options}
     if "device_map" in options:
         raise TypeError(f"device_map={options['device_map']!r}: name one device with device=")
-    checkpoint = load(name_or_path, device="cpu")
-    if checkpoint.format in ("gguf", "onnx") or not checkpoint.config:
-        raise ValueError(f"{name_or_path}: a model needs safetensors files beside a config.json")
-    if checkpoint and quantization:
+    format = {key: options.pop(key) for key in _FOR_FLOAT_CHECKPOINTS if key in options}
+    given = options.pop("quantization_config", None) or MixgemmConfig()
+    if not isinstance(given, MixgemmConfig):
+        raise TypeError(f"quantization_config is a {type(given).__name__}; pass a MixgemmConfig")
+    wants_report = options.pop("output_loading_info", False)
+    source, checkpoint = _locate(name_or_path, options)
+    if checkpoint and format:
         raise ValueError(
             f"{name_or_path} is already quantized ({checkpoint.format}); "
-            f"leave out {', '.join(quantization)}"
+            f"leave out {', '.join(format)}"
         )
-    config = transformers.AutoConfig.from_pretrained(
-        checkpoint.folder, trust_remote_code=options.get("trust_remote_code", False)
-    )
+    config, options = _config(source, checkpoint, options)
     if quantize_input == "saved":
-        quantize_input = getattr(config, quantizer.QUANTIZE_INPUT_KEY, None)
-    check_quantize_input(quantize_input)
+        quantize_input = given.quantize_input or getattr(config, QUANTIZE_INPUT_KEY, None)
+    place = given.device if device == "auto" and given.device else device
+    method = replace(
+        given, **format, device=place, fuse=fuse and given.fuse, quantize_input=quantize_input
+    )
     if checkpoint:
-        setattr(config, quantizer.QUANTIZE_INPUT_KEY, quantize_input)
-        method = {"quant_method": quantizer.METHOD, "device": str(place), "fuse": fuse}
-        config.quantization_config = method
+        setattr(config, QUANTIZE_INPUT_KEY, quantize_input)
+        config.quantization_config = vars(method)
+    else:
+        options["quantization_config"] = method
 
-    model, report = transformers.AutoModelForCausalLM.from_pretrained(
-        checkpoint.folder, config=config, output_loading_info=True, **options
+    model, report = model_class(config, options.get("trust_remote_code")).from_pretrained(
+        source, config=config, output_loading_info=True, **options
     )
-    _reject_incomplete(report, name_or_path)
-    if checkpoint:
-        return model
-    return quantize_model(
-        model, fuse=fuse, quantize_input=quantize_input, device=place, **quantization
-    )
+    vars(model.config).pop("transformers_weights", None)
+    _reject_incomplete(report, checkpoint, name_or_path)
+    return (model, report) if wants_report else model
 
 
 def save_pretrained(model: Any, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-    """Writes the folder `path` atomically, with every layer under its original name."""
+    """Writes the folder `path` atomically, with the tensor names that transformers would save."""
     if not hasattr(model, "config") or not hasattr(model, "can_generate"):
         raise TypeError(f"model is a {type(model).__name__}; pass a model from transformers")
+    if any(map(is_adapted, model.modules())):
+        raise ValueError(
+            "model has a PEFT adapter; merge it, or save it with model.save_pretrained"
+        )
+    from transformers.dynamic_module_utils import custom_object_save
+
+    from mixgemm.torch.saving import contents_to_save
+
     described = {"architectures": [type(model).__name__], "dtype": dtype_name(model.dtype)}
     config = model.config.to_diff_dict() | described
     with CheckpointWriter(path, config=config, overwrite=overwrite) as writer:
-        weights, tensors = saved_contents(model.state_dict())
+        weights, tensors = contents_to_save(model)
         for name, weight in weights.items():
             writer.add_weight(name, weight)
         for name, tensor in tensors.items():
-            source = tensors.get(model.all_tied_weights_keys.get(name))
-            if source is None or source.data_ptr() != tensor.data_ptr():
-                writer.add_tensor(name, tensor)
+            writer.add_tensor(name, tensor)
         if model.can_generate():
             model.generation_config.to_json_file(writer.staging / "generation_config.json")
+        if model.is_remote_code():
+            custom_object_save(model, writer.staging)
+            custom_object_save(model.config, writer.staging)
 
 
-def _reject_incomplete(report: dict[str, Any], source: object) -> None:
+def _locate(
+    name_or_path: str | os.PathLike[str], options: dict[str, Any]
+) -> tuple[str, Checkpoint]:
+    """What to call the model to transformers, which takes a hub name or a folder but no file."""
+    location = {key: options[key] for key in _LOCATION if options.get(key) is not None}
+    filename = options.pop("filename", None)
+    if variant := options.get("variant"):
+        filename = f"model.{variant}.safetensors"
+    checkpoint = load(name_or_path, device="cpu", filename=filename, **location)
+    if checkpoint.format in ("gguf", "onnx") or not (checkpoint.config or options.get("config")):
+        raise ValueError(f"{name_or_path}: a model needs safetensors files beside a config.json")
+    if not Path(name_or_path).expanduser().exists():
+        return str(name_or_path), checkpoint
+    options.pop("subfolder", None)
+    return str(checkpoint.folder), checkpoint
+
+
+def _config(source: str, checkpoint: Checkpoint, options: dict[str, Any]) -> tuple[Any, Any]:
+    """The model's config with the user's overrides, and the options that are left for the model."""
+    from transformers import AutoConfig, PreTrainedConfig
+
+    from mixgemm.torch.sources import entry_of
+
+    config = options.pop("config", None)
+    if isinstance(config, PreTrainedConfig):
+        config = copy.deepcopy(config)
+    else:
+        # The config would consume these, but the model needs them too.
+        shared = (*_DOWNLOAD, "trust_remote_code")
+        kept = {key: options[key] for key in shared if key in options}
+        kept |= {key: options.pop(key) for key in ("dtype", "torch_dtype") if key in options}
+        config, unused = AutoConfig.from_pretrained(
+            config or source, return_unused_kwargs=True, **options
+        )
+        options = unused | kept
+    for holder in (config, config.get_text_config(decoder=True)):
+        for key in ("quantization_config", "compression_config"):
+            vars(holder).pop(key, None)
+    entry = entry_of(checkpoint.files)
+    if entry == checkpoint.files[0] and len(checkpoint.files) > 1:
+        raise ValueError(f"{checkpoint.folder}: the shards lack their index; run mixgemm convert")
+    config.transformers_weights = entry.name
+    return config, options
+
+
+def _reject_incomplete(report: dict[str, Any], checkpoint: Checkpoint, source: object) -> None:
     """transformers only warns, and would run on with random or unscaled values."""
     if missing := sorted(report["missing_keys"]):
-        raise ValueError(f"{source} lacks {len(missing)} of the model's tensors: {missing[0]}, ...")
-    if scaled := sorted(key for key in report["unexpected_keys"] if key.endswith(".scales")):
+        lacks = f"{source} lacks {len(missing)} of the model's tensors: {missing[0]}, ..."
+        layer = missing[0].removesuffix(".bias")
+        raise ValueError(f"{source}: {layer!r} lacks its bias" if layer in checkpoint else lacks)
+    scaled = sorted(key for key in checkpoint.tensors if key.endswith(".scales"))
+    if scaled and checkpoint.format == "awq":
         raise ValueError(f"{source}: AWQ's scaled activations ({scaled[0]}) are not supported")

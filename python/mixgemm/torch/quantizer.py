@@ -1,20 +1,30 @@
 """mixgemm's entry in transformers' quantizer registry."""
 
-import re
-from pathlib import Path
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from transformers.quantizers.auto import register_quantization_config, register_quantizer
-from transformers.quantizers.base import HfQuantizer
+from torch import Tensor
+from transformers import PreTrainedModel
+from transformers.core_model_loading import ConversionOps
+from transformers.quantizers import HfQuantizer, register_quantization_config, register_quantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from mixgemm.arrays.torch_arrays import TORCH
 from mixgemm.checkpoints import mixgemm_format
-from mixgemm.checkpoints.checkpoint import Checkpoint, load
-from mixgemm.torch.linear import QuantLinear, float_weight, is_conv1d
-from mixgemm.torch.state import saved_contents
+from mixgemm.checkpoints.coverage import OUTPUT_LAYER
+from mixgemm.ops.quantization import quantize
+from mixgemm.torch import overrides
+from mixgemm.torch.blocks import fuse_quantized_blocks, unfuse
+from mixgemm.torch.filling import Filler
+from mixgemm.torch.linear import QuantLinear, check_quantize_input, is_conv1d, torch_device
+from mixgemm.torch.replacing import dequantize_layers, quantize_layers, withhold
+from mixgemm.torch.saving import contents_to_save
+from mixgemm.torch.selection import choose, is_adapted
+from mixgemm.torch.sources import checkpoint_of
+from mixgemm.weights.plain import check_format
+from mixgemm.weights.weight import QuantizedWeight
 
 METHOD = "mixgemm"
 # Kept in the model's config, as it is a way to run the weights and no part of their format.
@@ -22,15 +32,63 @@ QUANTIZE_INPUT_KEY = "mixgemm_quantize_input"
 
 
 @register_quantization_config(METHOD)
+@dataclass(kw_only=True)
 class MixgemmConfig(QuantizationConfigMixin):
-    """`device` and `fuse` steer one load, and are not saved."""
+    """Has transformers' `from_pretrained` quantize a float model, as `quantize_model` would.
 
-    def __init__(self, device: str | None = None, fuse: bool = True, **_: object) -> None:
-        self.quant_method: Any = METHOD
-        self.device, self.fuse = device, fuse
+    The options steer one load and are not saved, since each saved layer describes itself.
+    """
+
+    bits: int = 4
+    group_size: int | None = 128
+    symmetric: bool = True
+    skip: str | Iterable[str] = (OUTPUT_LAYER,)
+    fuse: bool = True
+    quantize_input: str | None = None
+    device: object = None  # By default, wherever transformers puts the model.
+    quant_method: Any = METHOD
+    version: int = mixgemm_format.VERSION
+
+    def __post_init__(self) -> None:
+        check_format(self.bits, self.group_size)
+        check_quantize_input(self.quantize_input)
+        self.skip = (self.skip,) if isinstance(self.skip, str) else tuple(self.skip)
+        self.device = None if self.device is None else str(torch_device(self.device))
 
     def to_dict(self) -> dict[str, Any]:
         return dict(mixgemm_format.QUANTIZATION_CONFIG)
+
+
+class _QuantizeOnArrival(ConversionOps):
+    """Quantizes each float weight as transformers reads it, so that few are in memory at once."""
+
+    def __init__(self, model: Any, config: MixgemmConfig) -> None:
+        self.format = {key: getattr(config, key) for key in ("bits", "group_size", "symmetric")}
+        self.device: Any = config.device
+        self.choice = choose(model, config.skip)
+        # A tied weight must arrive as a float, for the layers that share it.
+        tied = {key for pair in model.all_tied_weights_keys.items() for key in pair}
+        self.keys = {key for key, reason in self.choice.items() if reason is None} - tied
+        self.ready: dict[str, QuantizedWeight] = {}
+
+    def convert(self, tensors: dict[str, Any], *_: Any, **context: Any) -> dict[str, Any]:  # type: ignore[override]
+        model, rest = context["model"], dict(tensors)
+        for key in self.keys & tensors.keys():
+            values = tensors[key][0] if isinstance(tensors[key], list) else tensors[key]
+            name = key.removesuffix(".weight")
+            layer = model.get_submodule(name)
+            # transformers would hide an error raised here. A faulty weight goes on as a float,
+            # and is refused by name afterwards.
+            if values.shape == layer.weight.shape:
+                values = (values.T if is_conv1d(layer) else values).to(self.device)
+                try:
+                    self.ready[name] = quantize(values, **self.format)
+                except (TypeError, ValueError):
+                    continue
+                withhold(model, key)
+                context["missing_keys"].discard(key)
+                del rest[key]
+        return rest
 
 
 @register_quantizer(METHOD)
@@ -38,103 +96,109 @@ class MixgemmQuantizer(HfQuantizer):
     """transformers loads the float tensors, and `mixgemm.load` the quantized layers."""
 
     quantization_config: MixgemmConfig
-    requires_calibration = True  # so transformers refuses to load a float model through it
     is_trainable = True
     is_compileable = True
+    saves_renamed = False  # Set by `overrides.save_pretrained`.
+    _on_arrival: _QuantizeOnArrival | None = None
 
     def is_serializable(self) -> bool:
         return True
 
     def _process_model_before_weight_loading(self, model: Any, **context: Any) -> None:
-        self._checkpoint = load(Path(context["checkpoint_files"][0]).parent, device="cpu")
-        for stored_name in self._checkpoint:
-            name = _name_in_model(model, stored_name, self._checkpoint)
-            model.set_submodule(name, _Vacancy(stored_name, model.get_submodule(name)))
-        read_later = {f"^{re.escape(name)}\\." for name, _ in _vacancies(model)}
-        ignored = model._keys_to_ignore_on_load_unexpected or ()
-        model._keys_to_ignore_on_load_unexpected = {*ignored, *read_later}
-        _untie_quantized_output(model)
+        checkpoint = checkpoint_of(context["checkpoint_files"] or [])
+        if self.pre_quantized and checkpoint is not None:
+            self._loading = model, checkpoint
+        elif checkpoint:
+            raise ValueError(
+                f"{checkpoint.folder} is already quantized ({checkpoint.format}); "
+                "load it with mixgemm.torch.from_pretrained"
+            )
+        elif self.pre_quantized:
+            raise ValueError("a model in mixgemm's format must be loaded from safetensors files")
+        else:
+            self._on_arrival = _QuantizeOnArrival(model, self.quantization_config)
+        # transformers only ever loads float tensors here. Some releases would otherwise take a
+        # renamed one for a quantized one, and not cast it to the model's type.
+        self.pre_quantized = False
+
+    def update_weight_conversions(self, weight_conversions: Any, *_: Any, **__: Any) -> Any:
+        """This is the first moment at which the renaming is known, the user's own included."""
+        if loading := vars(self).pop("_loading", None):
+            self._filler = Filler(loading[0], loading[1], weight_conversions)
+        return weight_conversions
+
+    def param_needs_quantization(self, model: Any, param_name: str, **_: Any) -> bool:
+        return self._on_arrival is not None and param_name in self._on_arrival.keys
+
+    def param_element_size(self, model: Any, param_name: str, param: Tensor) -> float:
+        chosen = self.param_needs_quantization(model, param_name)
+        return self.quantization_config.bits / 8 if chosen else param.element_size()
+
+    def get_quantize_ops(self) -> Any:
+        return self._on_arrival
 
     def _process_model_after_weight_loading(self, model: Any, **_: Any) -> None:
-        from mixgemm.torch.blocks import fuse_block
+        config = self.quantization_config
+        if len(places := set(getattr(model, "hf_device_map", {}).values())) > 1 or "disk" in places:
+            raise ValueError(f"device_map spreads the model over {places}; name one device")
+        device = torch_device(config.device or model.device)
+        # The loading state is dropped, since the model keeps this object and may be pickled.
+        if arrival := vars(self).pop("_on_arrival", None):
+            mode = config.quantize_input
+            quantize_layers(model, arrival.choice, arrival.format, mode, device, arrival.ready)
+        else:
+            mode = getattr(model.config, QUANTIZE_INPUT_KEY, None)
+            vars(self).pop("_filler").fill(device, mode)
+        mark_quantized(model.to(device), mode)
+        if config.fuse:
+            fuse_quantized_blocks(model)
 
-        checkpoint = vars(self).pop(
-            "_checkpoint"
-        )  # the model keeps this object, and may be pickled
-        model.to(self.quantization_config.device or model.device)
-        quantize_input = getattr(model.config, QUANTIZE_INPUT_KEY, None)
-        for name, vacancy in _vacancies(model):
-            weight = checkpoint.read(vacancy.stored_name, model.device)
-            bias = _bias(checkpoint, vacancy, model.dtype)
-            model.set_submodule(
-                name, QuantLinear(weight, bias, quantize_input=quantize_input).eval()
-            )
-        if self.quantization_config.fuse:
-            model.apply(fuse_block)
-
-    def get_state_dict_and_metadata(self, model: Any) -> tuple[dict[str, Tensor], dict[str, str]]:
+    def get_state_dict_and_metadata(self, model: Any) -> tuple[Any, dict[str, str]]:
         """Makes `model.save_pretrained` write mixgemm's format."""
-        weights, tensors = saved_contents(model.state_dict())
+        if any(map(is_adapted, model.modules())):
+            return None, {}  # transformers saves the adapter alone.
+        weights, tensors = contents_to_save(model, self.saves_renamed)
         descriptions = {}
         for name, weight in weights.items():
             descriptions[name], arrays = mixgemm_format.encode(name, weight.to_codes())
             tensors |= {key: TORCH.wrap(array) for key, array in arrays.items()}
         return tensors, mixgemm_format.metadata(descriptions)
 
+    def dequantize(self, model: Any, dtype: torch.dtype | None = None) -> Any:
+        unfuse(model)
+        dequantize_layers(model, dtype or model.dtype)
+        overrides.remove(model)
+        vars(model.config).pop(QUANTIZE_INPUT_KEY, None)
+        self.remove_quantization_config(model)
+        return model
 
-def mark_quantized(root: nn.Module, quantize_input: str | None) -> None:
-    """Leaves a model that was quantized in memory as loading would have left it."""
-    model: Any = root
-    if hasattr(model, "save_pretrained") and hasattr(model, "config"):
-        model.config.quantization_config = MixgemmConfig()
+
+def mark_quantized(root: Any, quantize_input: str | None) -> None:
+    """Tells the outermost transformers models in `root` that they hold quantized layers."""
+    if not isinstance(root, PreTrainedModel):
+        for child in root.children():
+            mark_quantized(child, quantize_input)
+    elif any(isinstance(module, QuantLinear) for module in root.modules()):
+        model: Any = root
+        if not isinstance(getattr(model, "hf_quantizer", None), MixgemmQuantizer):
+            model.config.quantization_config = MixgemmConfig()
+            model.hf_quantizer = MixgemmQuantizer(model.config.quantization_config)
         setattr(model.config, QUANTIZE_INPUT_KEY, quantize_input)
-        model.hf_quantizer = MixgemmQuantizer(model.config.quantization_config)
         model.is_quantized, model.quantization_method = True, METHOD
-        _untie_quantized_output(model)
+        overrides.install(model)
+        for module in model.modules():
+            if isinstance(module, PreTrainedModel):
+                _untie_quantized_layers(module)
 
 
-class _Vacancy(nn.Module):
-    """Holds a quantized layer's place, with no tensor for transformers to allocate or cast."""
-
-    def __init__(self, stored_name: str, layer: Any) -> None:
-        super().__init__()
-        self.stored_name, self.has_bias = stored_name, layer.bias is not None
-        self.weight = layer.weight.detach()  # on the meta device; some models initialize it by name
-
-
-def _vacancies(model: nn.Module) -> list[tuple[str, _Vacancy]]:
-    return [(name, m) for name, m in model.named_modules() if isinstance(m, _Vacancy)]
-
-
-def _name_in_model(model: Any, stored_name: str, checkpoint: Checkpoint) -> str:
-    """A checkpoint may hold the base model alone, and the reverse."""
-    prefix, shape = f"{model.base_model_prefix}.", checkpoint.layers[stored_name].shape
-    for name in (stored_name, prefix + stored_name, stored_name.removeprefix(prefix)):
-        try:
-            layer = model.get_submodule(name)
-        except AttributeError:
-            continue
-        if (isinstance(layer, nn.Linear) or is_conv1d(layer)) and float_weight(
-            layer
-        ).shape == shape:
-            return name
-    raise ValueError(
-        f"{checkpoint.folder}: {stored_name!r} is quantized with shape {shape}, "
-        f"but {type(model).__name__} has no such linear layer"
-    )
-
-
-def _bias(checkpoint: Checkpoint, vacancy: _Vacancy, dtype: torch.dtype) -> Tensor | None:
-    stored = checkpoint.tensors.get(f"{vacancy.stored_name}.bias")
-    if stored is None:
-        if vacancy.has_bias:
-            raise ValueError(f"{checkpoint.folder}: {vacancy.stored_name!r} lacks its bias")
-        return None
-    bias: Tensor = TORCH.wrap(stored).to(dtype)
-    return bias if vacancy.has_bias or bias.any() else None  # AutoGPTQ gives zeros to every layer
-
-
-def _untie_quantized_output(model: Any) -> None:
-    if isinstance(model.get_output_embeddings(), QuantLinear | _Vacancy):
-        model.config.tie_word_embeddings = False
-        model.all_tied_weights_keys = {}
+def _untie_quantized_layers(model: Any) -> None:
+    """A quantized layer has its own weight, which `tie_weights` must not try to replace."""
+    floats = dict(model.named_parameters(remove_duplicate=False))
+    floats |= dict(model.named_buffers(remove_duplicate=False))
+    ties = getattr(model, "all_tied_weights_keys", {})
+    kept = {key: source for key, source in ties.items() if key in floats and source in floats}
+    if kept != ties:
+        model.all_tied_weights_keys, model._tied_weights_keys = kept, dict(kept)
+        if not kept:
+            model.config.tie_word_embeddings = False
+            model.config.get_text_config(decoder=True).tie_word_embeddings = False

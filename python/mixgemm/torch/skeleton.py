@@ -1,0 +1,46 @@
+"""What `quantize_model` would choose among a float checkpoint's tensors, without reading them."""
+
+from typing import Any
+
+import torch
+from transformers import AutoConfig
+from transformers.conversion_mapping import get_model_conversion_mapping
+
+from mixgemm.checkpoints.checkpoint import Checkpoint
+from mixgemm.checkpoints.coverage import OUTPUT_LAYER, Reason, Role
+from mixgemm.torch.linear import is_conv1d
+from mixgemm.torch.renaming import conversions_for
+from mixgemm.torch.selection import choose
+from mixgemm.torch.sources import model_class
+
+
+def roles_in_model(checkpoint: Checkpoint) -> dict[str, Role]:
+    """Empty if transformers cannot build the model. A checkpoint's own code is never run."""
+    if (model := _build(checkpoint)) is None:
+        return {}
+    choice, roles = choose(model, OUTPUT_LAYER), {}
+    shapes = {key: tensor.shape for key, tensor in checkpoint.tensors.stored.items()}
+    for conversion in conversions_for(model, get_model_conversion_mapping(model), shapes):
+        if conversion.target not in choice:
+            continue
+        names = list(conversion.shapes(model, shapes))
+        reason = next(filter(None, map(choice.get, names)), None)
+        if reason is None and conversion.row_labels(model, shapes) is None:
+            reason = Reason.REARRANGED
+        transposed = is_conv1d(model.get_submodule(conversion.target.rpartition(".")[0]))
+        roles |= dict.fromkeys(conversion.sources, Role(reason, names, transposed))
+    return roles
+
+
+def _build(checkpoint: Checkpoint) -> Any:
+    try:
+        config = AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
+        kind = model_class(config, trust_remote_code=False)
+        with torch.device("meta"):
+            if hasattr(kind, "from_config"):
+                model = kind.from_config(config, trust_remote_code=False)
+            else:
+                model = kind(config)
+    except Exception:  # Any model's constructor may run here, and their errors share no base class.
+        return None
+    return model.to(config.dtype) if config.dtype in (torch.float16, torch.bfloat16) else model
