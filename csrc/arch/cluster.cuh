@@ -1,4 +1,5 @@
-// Thread block clusters. Code without them discards its calls with `if constexpr`.
+// Thread block clusters and their distributed shared memory. sm_80 has neither, so kernels that
+// also run there guard these calls with `if constexpr (kHasClusters)`.
 #pragma once
 
 #include "arch/mbarrier.cuh"
@@ -11,22 +12,22 @@ inline constexpr bool kHasClusters = true;
 inline constexpr bool kHasClusters = false;
 #endif
 
-// The two halves of a barrier among the cluster's living threads. Arriving publishes only new
-// mbarriers: to publish all writes takes a fence as wide as the GPU.
+// The two halves of a barrier among the cluster's threads that have not exited. The arrival is
+// relaxed, so it orders only fence_barrier_init: release semantics would cost a GPU-wide fence.
 __device__ inline void cluster_arrive() {
   asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 }
 
 __device__ inline void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
-// Sets up a barrier that counts the bytes of store_to_block.
+// Initializes an mbarrier whose first phase completes once store_to_block has delivered `bytes`.
 __device__ inline void expect_stores(uint64_t* barrier, int bytes) {
   init_barrier(barrier, 1);
   arrive_expecting(barrier, bytes);
   fence_barrier_init();
 }
 
-// The address of the same place in the shared memory of block `rank` of the cluster.
+// Maps a pointer into this block's shared memory to the same offset in block `rank`.
 __device__ inline uint32_t in_block(const void* pointer, int rank) {
   uint32_t address;
   asm("mapa.shared::cluster.u32 %0, %1, %2;"
@@ -35,7 +36,8 @@ __device__ inline uint32_t in_block(const void* pointer, int rank) {
   return address;
 }
 
-// Stores at the same place in the shared memory of block `rank`, and tells that block's barrier.
+// Stores asynchronously to block `rank`, and counts the bytes on that block's mbarrier. `to` and
+// `barrier` point into the caller's own shared memory, at the same offsets.
 template <int Pairs>
 __device__ inline void store_to_block(Float2* to, uint64_t* barrier, int rank,
                                       const Vector<Float2, Pairs>& values) {

@@ -2,14 +2,14 @@
 // and keep subnormals.
 #pragma once
 
-#include "core/types.h"
+#include "arch/operand_types.cuh"
 
 namespace mixgemm::arch {
 
 template <class T>
 __device__ inline uint32_t pack_pair(float first, float second) {
   uint32_t pair;
-  if constexpr (kScalarOf<T> == Scalar::kFloat16)
+  if constexpr (is_half<T>())
     asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
   else
     asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
@@ -19,7 +19,7 @@ __device__ inline uint32_t pack_pair(float first, float second) {
 template <class T>
 __device__ inline Float2 unpack_pair(uint32_t pair) {
   Float2 values;
-  if constexpr (kScalarOf<T> == Scalar::kFloat16)
+  if constexpr (is_half<T>())
     asm("{.reg .f16 a, b; mov.b32 {a, b}, %2; cvt.f32.f16 %0, a; cvt.f32.f16 %1, b;}"
         : "=f"(values[0]), "=f"(values[1])
         : "r"(pair));
@@ -31,7 +31,7 @@ __device__ inline Float2 unpack_pair(uint32_t pair) {
 template <class T>
 __device__ inline uint32_t multiply_add_pairs(uint32_t a, uint32_t b, uint32_t c) {
   uint32_t result;
-  if constexpr (kScalarOf<T> == Scalar::kFloat16)
+  if constexpr (is_half<T>())
     asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
   else
     asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));

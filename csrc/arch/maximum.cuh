@@ -1,7 +1,7 @@
 // Maxima that take one instruction.
 #pragma once
 
-#include "core/types.h"
+#include "arch/operand_types.cuh"
 
 namespace mixgemm::arch {
 
@@ -13,14 +13,14 @@ template <class T>
 __device__ inline uint32_t max_magnitude_pairs(uint32_t a, uint32_t b) {
   uint32_t result;
 #if __CUDA_ARCH__ >= 860
-  if constexpr (kScalarOf<T> == Scalar::kFloat16)
+  if constexpr (is_half<T>())
     asm("max.NaN.xorsign.abs.f16x2 %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b));
   else
     asm("max.NaN.xorsign.abs.bf16x2 %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b));
 #else
   a &= 0x7fff7fff;
   b &= 0x7fff7fff;
-  if constexpr (kScalarOf<T> == Scalar::kFloat16)
+  if constexpr (is_half<T>())
     asm("max.NaN.f16x2 %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b));
   else
     asm("max.NaN.bf16x2 %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b));

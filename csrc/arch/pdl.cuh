@@ -1,24 +1,29 @@
-// Programmatic dependent launch. Code for sm_80 is never launched that way, and does nothing here.
+// Programmatic dependent launch (PDL), which lets a kernel start before the previous one in its
+// stream has finished. Code for sm_80 is never launched with it, so there these do nothing.
 #pragma once
+
+#include "core/types.h"
 
 namespace mixgemm::arch {
 
-// Lets the next kernel's blocks start, once every block of this one has said so.
+// The next kernel may start once every block of this one has called this or exited.
 __device__ inline void pdl_trigger() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
-// Waits until the kernels ahead have ended and their writes are visible. Before it, a kernel may
-// read only weights and write nothing global, and every block must reach it.
+// Waits until the previous kernels have finished and their writes are visible. Every block must
+// call it. Before that, the only global memory that it may read is weights, and it may write none.
 __device__ inline void pdl_wait() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
-// Spaces out what a thread does before that wait. Code for sm_80 has no reason to, and does not.
+// Spreads a thread's prefetches over the time before pdl_wait, so that they leave DRAM bandwidth
+// for the previous kernel. `cycles` count from the pacer's construction. Without PDL it never
+// waits.
 template <bool Enabled>
 struct Pacer {
   __device__ void wait_until(int) const {}

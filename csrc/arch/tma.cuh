@@ -1,4 +1,6 @@
-// Hopper's bulk tensor copies. One thread starts one; a load reports its bytes to a barrier.
+// Hopper's Tensor Memory Accelerator (TMA), which copies a box of an array between global and
+// shared memory asynchronously. One thread issues a copy. Coordinates are in elements, innermost
+// first.
 #pragma once
 
 #include "arch/memory.cuh"
@@ -6,8 +8,8 @@
 
 namespace mixgemm::arch {
 
-// True in one lane of a whole warp. Under it the compiler knows that a copy needs no loop over
-// lanes.
+// The whole warp calls this, and it is true in one lane. Under a test of the lane's index instead,
+// ptxas would wrap each TMA instruction in a loop over the active lanes.
 __device__ inline bool elect_one() {
   uint32_t elected;
   asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p;}" : "=r"(elected));
@@ -18,6 +20,7 @@ __device__ inline void prefetch_tensor_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
 }
 
+// Elements outside the array load as zeros. The whole box's bytes count on the mbarrier.
 __device__ inline void tma_load(void* to, const TensorMap& map, int x, int y, uint64_t* barrier) {
   asm volatile(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
@@ -35,11 +38,13 @@ __device__ inline void tma_load(void* to, const TensorMap& map, int x, int y, in
       : "memory");
 }
 
-// Each thread that wrote the box calls this, and then meets the storing thread at a barrier.
+// Makes this thread's writes to shared memory visible to TMA and wgmma. Every writer calls it
+// before the barrier that precedes the TMA store or the wgmma.
 __device__ inline void fence_async_proxy() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
+// Elements outside the array are not written.
 __device__ inline void tma_store(const TensorMap& map, int x, int y, int z, const void* from) {
   asm volatile(
       "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];"
@@ -48,12 +53,12 @@ __device__ inline void tma_store(const TensorMap& map, int x, int y, int z, cons
       : "memory");
 }
 
-// Waits until this thread's stores have read their shared memory.
+// Waits until this thread's TMA stores have read their shared memory, which may then be reused.
 __device__ inline void wait_for_tma_store_reads() {
   asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
-// The reverse of load_matrices, transposing each 8 x 8 matrix of 16-bit values.
+// stmatrix: the reverse of load_matrices, but transposing each 8 x 8 matrix of 16-bit values.
 __device__ inline void store_matrices_transposed(void* row, const Word4& v) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
                    shared_address(row)),

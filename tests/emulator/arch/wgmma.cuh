@@ -1,4 +1,4 @@
-// Warpgroup products, numbered barriers and setmaxnreg. A warpgroup's warps run independently.
+// Warpgroup products, named barriers and setmaxnreg. A warpgroup's warps run independently.
 #pragma once
 
 #include "arch/memory.cuh"
@@ -40,7 +40,9 @@ void issue_wgmma(void* accumulators, int width, const Word4& a, uint64_t b, bool
 template <class T, class Accumulator, int Tiles>
 void wgmma(Accumulator (&accumulators)[Tiles], const Word4& a, uint64_t b, bool add) {
   check_wgmma_types<T, Accumulator>();
-  issue_wgmma<T>(accumulators, 8 * Tiles, a, b, add);
+  constexpr int kWidth = 8 * Tiles, kStep = kWidth <= 32 ? 8 : kWidth <= 160 ? 16 : 32;
+  static_assert(kWidth <= 256 && kWidth % kStep == 0, "csrc/arch/wgmma.cuh lacks this width");
+  issue_wgmma<T>(accumulators, kWidth, a, b, add);
 }
 
 }  // namespace mixgemm::arch
