@@ -8,6 +8,7 @@
 #include "arch/memory.cuh"
 #include "arch/mma.cuh"
 #include "arch/simt.cuh"
+#include "report.h"
 #include "support/device_array.h"
 
 namespace mixgemm::test {
@@ -103,25 +104,6 @@ TEST(EmulatorCatches, UnwrittenSharedMemory) {
   EXPECT_EQ(wrong_runs<reverse_in_warps>(Mistake::kUnwrittenSharedMemory), 20);
 }
 
-template <class Body>
-__global__ void call(Body body) {
-  body();
-}
-
-// What the emulator says about running `body` in blocks of two warps, with 64 shared bytes.
-template <class Body>
-std::string report(Body body, arch::Grid grid = {}) {
-  try {
-    arch::launch<call<Body>>({.grid = grid, .threads = 64, .shared_bytes = 64}, body);
-    return "nothing";
-  } catch (const CudaError& error) {
-    return error.what();
-  }
-}
-
-#define EXPECT_REPORT(words, ...) \
-  EXPECT_PRED_FORMAT2(testing::IsSubstring, words, report([&] { __VA_ARGS__; }))
-
 TEST(EmulatorCatches, AnAccessPastTheEnd) {
   const DeviceArray<Word4> array(4);
   Word4* const end = array.data() + 4;
@@ -157,7 +139,7 @@ TEST(EmulatorCatches, RelianceOnTheOrderOfBlocks) {
   const auto note_order = [&] {
     if (threadIdx.x == 0) order.push_back(blockIdx.x + kBlocks * blockIdx.y);
   };
-  ASSERT_EQ(report(note_order, {kBlocks, kBlocks}), "nothing");
+  ASSERT_EQ(report(note_order, {.grid = {kBlocks, kBlocks}, .threads = 64}), "nothing");
   std::vector<unsigned> in_order(kBlocks * kBlocks);
   std::iota(in_order.begin(), in_order.end(), 0);
   EXPECT_NE(order, in_order);

@@ -1,6 +1,7 @@
 // The state of one block's threads, warps and barriers. Cluster schedules them.
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <map>
 #include <string>
@@ -25,7 +26,7 @@ using WaitReason = std::function<std::string()>;
 struct Barrier {
   int64_t phase = 0;
   int arrived = 0;
-  int expected = 0;  // for a numbered barrier, the count that its first arrival gave
+  int expected = 0;  // for a named barrier, the count that its first arrival gave
   Threads waiting;
 };
 
@@ -72,5 +73,10 @@ struct Block {
   Barrier barriers[kBarriers];  // The first is that of __syncthreads.
   std::map<const uint64_t*, Threads> at_mbarrier;
 };
+
+std::string name_of(const Thread& thread);
+
+// Names the first thread that waits for each thing.
+std::string describe_deadlock(const std::deque<Block>& blocks);
 
 }  // namespace mixgemm::emulator

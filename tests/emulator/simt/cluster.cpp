@@ -1,7 +1,6 @@
 #include "simt/cluster.h"
 
 #include <algorithm>
-#include <set>
 
 #include "core/errors.h"
 
@@ -16,12 +15,6 @@ std::byte* stack_of(int rank, size_t thread) {
   static FencedMemory* stacks[kMaxClusterBlocks];
   if (!stacks[rank]) stacks[rank] = new FencedMemory(kMaxThreads * kStackBytes);
   return stacks[rank]->data() + thread * kStackBytes;
-}
-
-std::string name_of(const Thread& thread) {
-  const Index block = thread.warp->block->index;
-  return "thread " + std::to_string(thread.index) + " of block (" + std::to_string(block.x) + ", " +
-         std::to_string(block.y) + ", " + std::to_string(block.z) + ")";
 }
 
 }  // namespace
@@ -197,7 +190,7 @@ Warp* Cluster::choose_warp() {
     }
     if (transfers_.empty()) {
       thread_ = nullptr;  // No one thread is at fault.
-      fail(describe_deadlock());
+      fail(describe_deadlock(blocks_));
     }
     land_any_transfer();
   }
@@ -228,25 +221,6 @@ void Cluster::resume(Thread& thread, Fiber& from) {
   thread_ = &thread;
   thread_index.x = thread.index;
   from.switch_to(thread.fiber);
-}
-
-// Names the first thread that waits for each thing.
-std::string Cluster::describe_deadlock() const {
-  std::string report = "deadlock";
-  std::set<std::string> seen;
-  const auto note = [&](const Thread& thread, const std::string& reason) {
-    if (seen.insert(reason).second)
-      report += (seen.size() == 1 ? ": " : "; ") + name_of(thread) + " waits at " + reason;
-  };
-  for (const Block& block : blocks_) {
-    for (const Thread& thread : block.threads) {
-      if (thread.wait_reason) note(thread, (*thread.wait_reason)());
-    }
-    for (const Warp& warp : block.warps) {
-      if (warp.instruction) note(*warp.at_instruction[0], warp.instruction->name);
-    }
-  }
-  return report;
 }
 
 }  // namespace mixgemm::emulator

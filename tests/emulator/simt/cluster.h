@@ -1,7 +1,6 @@
 // The blocks that run together, and the scheduler that takes turns among their threads.
 #pragma once
 
-#include <deque>
 #include <random>
 
 #include "simt/block.h"
@@ -68,7 +67,6 @@ class Cluster {
   void land_any_transfer();
   void make_ready(Threads& lanes, Warp& warp);
   void resume(Thread& thread, Fiber& from);
-  std::string describe_deadlock() const;
 
   inline static Cluster* running_ = nullptr;
 
