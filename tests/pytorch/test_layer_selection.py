@@ -23,7 +23,8 @@ def float_names(model):
 def test_reports_the_sizes_and_does_not_warn_of_what_is_expected(capsys):
     model = tiny_model()
     before = tqdm.format_sizeof(model.get_memory_footprint(), "B")
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
         quantize_model(model, skip=["lm_head", "mlp"], fuse=False)
     after = tqdm.format_sizeof(model.get_memory_footprint(), "B")
     report = capsys.readouterr().err

@@ -125,6 +125,7 @@ def test_transformers_features_still_work():
     assert torch.equal(got, expected)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="it cannot trace transformers' decorators")
 def test_a_fused_model_compiles_whole():
     model = quantize_model(tiny_model(num_hidden_layers=1))
     compiled = torch.compile(model, fullgraph=True, backend="eager")

@@ -43,7 +43,7 @@ class Schemes:
             check_scheme(scheme)
             targets += [(target, scheme) for target in scheme.get("targets", list)]
         self._targets = _Targets([target for target, _ in targets], settings)
-        self._by_target = dict(reversed(targets))
+        self._by_target: dict[str, Settings] = dict(reversed(targets))
         self._classes = [target for target in self._by_target if target.strip().isidentifier()]
 
     def of(self, name: str, scales: StoredTensor) -> Settings:

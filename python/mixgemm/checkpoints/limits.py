@@ -1,4 +1,4 @@
-"""Limits on what a file may claim. docs/checkpoints.md states them beside real files' figures."""
+"""Limits on what a file may claim. docs/checkpoints.md states them."""
 
 HEADER_BYTES = 100_000_000  # This is safetensors' own limit. GGUF and JSON files share it.
 NESTING = 64

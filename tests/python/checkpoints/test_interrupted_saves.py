@@ -26,6 +26,12 @@ WEIGHTS = [
 STEPS = {"open", "os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.chmod"}
 
 
+@pytest.fixture(autouse=True)
+def without_fsync(monkeypatch):
+    """A kill loses nothing from the page cache, and hundreds of saves would wait for the disk."""
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+
+
 def save(folder, seed, shards, halfway=lambda: None, overwrite=True):
     """Every file of the model tells its seed. Model 0 alone has a chat template."""
     config = {"model_type": f"model{seed}"}
@@ -94,6 +100,7 @@ def hidden_files(folder):
     return list(folder.rglob(".*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "old_shards", "new_shards"),
     [(kill, 0, 2), (kill, 1, 2), (kill, 2, 2), (kill, 3, 1), (fill_the_disk, 2, 1)],
