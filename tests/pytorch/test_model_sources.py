@@ -192,3 +192,26 @@ def test_the_command_leaves_routers_float_and_names_stacked_experts(model_type, 
         assert main(["quantize", str(tmp_path / "float"), str(tmp_path / "out")]) == 0
     assert all("self_attn" in name for name in mg.load(tmp_path / "out", device="cpu"))
     assert "quantized 8 layers" in capsys.readouterr().out
+
+
+def test_layers_that_the_checkpoint_lacks_stay_trainable(tmp_path):
+    tiny("BertForMaskedLM").save_pretrained(tmp_path)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(
+        tmp_path, quantization_config=MixgemmConfig()
+    )
+    floats = {name for name, module in model.named_modules() if type(module) is torch.nn.Linear}
+    assert floats == {"bert.pooler.dense", "classifier"}
+
+
+def test_a_bias_that_the_float_layer_lacks_is_used_or_refused(tmp_path):
+    folder, reference = gptq_model(tmp_path)
+    (tensors, config), bias = read(folder), torch.randn(64)
+    reference.model.layers[0].mlp.down_proj.bias = torch.nn.Parameter(bias)
+    write(folder, tensors | {"model.layers.0.mlp.down_proj.bias": bias}, config)
+    assert_runs_as(reference, folder)
+
+    folder, _ = gptq_model(tmp_path / "mamba", tiny("MambaForCausalLM"))
+    tensors, config = read(folder)
+    write(folder, tensors | {"backbone.layers.0.mixer.out_proj.bias": bias}, config)
+    with pytest.raises(ValueError, match=r"no place for .*out_proj\.bias"):
+        from_pretrained(folder, device="cpu")

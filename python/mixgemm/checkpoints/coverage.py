@@ -23,6 +23,7 @@ class Reason(enum.Enum):
     EMBEDDING = "an embedding"
     ROUTER = "an expert router"
     ADAPTER = "part of an adapter"
+    UNTRAINED = "not in the checkpoint"
     EXPERTS = "stacked experts"
     NOT_LINEAR = "not in a linear layer"
     CUSTOM_LAYER = "a linear layer with code of its own"
@@ -32,7 +33,7 @@ class Reason(enum.Enum):
 
 
 # Users expect these to stay float, so they cause no warning.
-_EXPECTED = (Reason.SKIPPED, Reason.EMBEDDING, Reason.ROUTER, Reason.ADAPTER)
+_EXPECTED = (Reason.SKIPPED, Reason.EMBEDDING, Reason.ROUTER, Reason.ADAPTER, Reason.UNTRAINED)
 
 
 class FloatWeight(NamedTuple):

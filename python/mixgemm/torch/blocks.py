@@ -121,7 +121,7 @@ _KINDS = {
 
 def fuse_block(module: Any, floats: bool = True) -> None:
     """For `model.apply`: fuses a block, an attention or an MLP of a known family in place."""
-    if (fused := _fused_class_of(type(module))) and "forward" not in vars(module):
+    if (fused := _fused_class_of(module.__class__)) and "forward" not in vars(module):
         module.__class__ = fused
     is_apart = isinstance(module, MergesProjections) and not module.widths
     if is_apart and (floats or isinstance(getattr(module, module.PARTS[0]), QuantLinear)):

@@ -29,7 +29,8 @@ class Filler:
         self.obstacles, self.float32 = obstacles(model), kept_in_float32(model)
 
         conversions = conversions_for(model, transforms, self.shapes)
-        self._warn_of_unused(conversions)
+        self.unused = self.shapes.keys() - {key for each in conversions for key in each.sources}
+        self._warn_of_unused_layers()
         # Each conversion that reads a quantized layer, and the parameters that it gives.
         self.work = [
             (conversion, self._checked_targets(conversion))
@@ -48,9 +49,11 @@ class Filler:
         for conversion, targets in self.work:
             keys = [key for target in targets for key in self._with_aliases(target)]
             reason = next(filter(None, map(self.obstacles.get, keys)), None)
+            if (bias := self._added_bias(conversion)) and (reason or conversion.converter):
+                raise ValueError(f"{self.checkpoint.folder}: the model has no place for {bias!r}")
             if reason is None and (weights := self._read_quantized(conversion, device)):
                 for target, weight in weights.items():
-                    self._place_quantized(conversion, target, weight, quantize_input)
+                    self._place_quantized(target, weight, bias, quantize_input)
                 continue
             for target, values in conversion.run(self.model, self._read_float).items():
                 self._place_float(target, values, device)
@@ -88,22 +91,20 @@ class Filler:
         return stored.float()
 
     def _place_quantized(
-        self, conversion: Conversion, target: str, weight: QuantizedWeight, mode: str | None
+        self, target: str, weight: QuantizedWeight, bias: str | None, mode: str | None
     ) -> None:
         for key in self._with_aliases(target):
             layer = self._owner(key)
             if isinstance(layer.weight, Tensor) and layer.weight.is_meta:  # Else it is shared.
-                if layer.bias is None and conversion.converter is None:
-                    layer.bias = self._added_bias(conversion, layer.weight.dtype)
+                if bias:
+                    layer.bias = nn.Parameter(self._read_float(bias).to(layer.weight.dtype))
                 replacement = quantized_like(layer, weight, mode)
                 self.model.set_submodule(key.removesuffix(".weight"), replacement)
 
-    def _added_bias(self, conversion: Conversion, dtype: torch.dtype) -> nn.Parameter | None:
+    def _added_bias(self, conversion: Conversion) -> str | None:
         """A bias that the float layer lacks. AutoGPTQ gives every layer one, usually of zeros."""
-        key = next(iter(conversion.sources)).removesuffix("weight") + "bias"
-        if key in self.checkpoint.tensors and (bias := self._read_float(key)).any():
-            return nn.Parameter(bias.to(dtype))
-        return None
+        keys = (key.removesuffix("weight") + "bias" for key in conversion.sources)
+        return next((k for k in keys if k in self.unused and self._read_float(k).any()), None)
 
     def _place_float(self, target: str, values: Tensor, device: torch.device) -> None:
         owner, attribute = self._owner(target), target.rpartition(".")[2]
@@ -152,8 +153,8 @@ class Filler:
         ignored = self.model._keys_to_ignore_on_load_unexpected or ()
         self.model._keys_to_ignore_on_load_unexpected = {*ignored, *patterns}
 
-    def _warn_of_unused(self, conversions: list[Conversion]) -> None:
-        unused = self.layers.keys() - {key for each in conversions for key in each.sources}
+    def _warn_of_unused_layers(self) -> None:
+        unused = self.unused & self.layers.keys()
         for pattern in self.model._keys_to_ignore_on_load_unexpected or ():
             unused = {key for key in unused if not re.search(pattern, key)}
         if unused:

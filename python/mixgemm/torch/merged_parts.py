@@ -52,7 +52,7 @@ class MergedPart(QuantLinear):
         self.__dict__ = vars(self.copy()) | own
         self.__class__ = QuantLinear  # type: ignore[assignment]
 
-    def forward(self, x: Tensor, **epilogue: Any) -> Tensor:
+    def forward(self, x: Tensor, **epilogue: Any) -> Tensor:  # type: ignore[override]
         result: Tensor = (
             self.copy()(x, **epilogue) if epilogue else self.merged(x)[..., self.channels]
         )
@@ -84,10 +84,10 @@ class MergedPart(QuantLinear):
         whole = f"out_features={self.merged.out_features}"
         return self.merged.extra_repr().replace(whole, f"out_features={self.out_features}")
 
-    def _save_to_state_dict(self, *args: Any) -> None:  # type: ignore[override]
+    def _save_to_state_dict(self, *args: Any) -> None:
         self.copy()._save_to_state_dict(*args)
 
-    def _load_from_state_dict(self, state_dict: State, prefix: str, *reports: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: State, prefix: str, *reports: Any) -> None:
         """The owner takes the entries when it can fill the merged layer with them."""
         if any(key.startswith(prefix) for key in state_dict):
             self.separate()
@@ -115,10 +115,10 @@ class MergedTensors(nn.Module):
         self.layer._apply(fn, recurse)
         return self
 
-    def _save_to_state_dict(self, *_: Any) -> None:  # type: ignore[override]
+    def _save_to_state_dict(self, *_: Any) -> None:
         """The parts save themselves."""
 
-    def _load_from_state_dict(self, *args: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, *args: Any) -> None:
         self.layer._load_from_state_dict(*args)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+import transformers
 from torch import Tensor
-from transformers import PreTrainedModel
 from transformers.core_model_loading import ConversionOps
-from transformers.quantizers import HfQuantizer, register_quantization_config, register_quantizer
+from transformers.quantizers.auto import register_quantization_config, register_quantizer
+from transformers.quantizers.base import HfQuantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from mixgemm.arrays.torch_arrays import TORCH
 from mixgemm.checkpoints import mixgemm_format
-from mixgemm.checkpoints.coverage import OUTPUT_LAYER
+from mixgemm.checkpoints.coverage import OUTPUT_LAYER, Reason
 from mixgemm.ops.quantization import quantize
 from mixgemm.torch import overrides
 from mixgemm.torch.blocks import fuse_quantized_blocks, unfuse
@@ -70,9 +71,11 @@ class _QuantizeOnArrival(ConversionOps):
         tied = {key for pair in model.all_tied_weights_keys.items() for key in pair}
         self.keys = {key for key, reason in self.choice.items() if reason is None} - tied
         self.ready: dict[str, QuantizedWeight] = {}
+        self.missing: set[str] = set()  # transformers' own set, which shrinks as tensors arrive.
 
     def convert(self, tensors: dict[str, Any], *_: Any, **context: Any) -> dict[str, Any]:  # type: ignore[override]
         model, rest = context["model"], dict(tensors)
+        self.missing = context["missing_keys"]
         for key in self.keys & tensors.keys():
             values = tensors[key][0] if isinstance(tensors[key], list) else tensors[key]
             name = key.removesuffix(".weight")
@@ -86,9 +89,14 @@ class _QuantizeOnArrival(ConversionOps):
                 except (TypeError, ValueError):
                     continue
                 withhold(model, key)
-                context["missing_keys"].discard(key)
+                self.missing.discard(key)
                 del rest[key]
         return rest
+
+    def finish(self, model: Any, quantize_input: str | None, device: torch.device) -> None:
+        """A layer that the checkpoint lacks is random, and stays float to be trained."""
+        choice = self.choice | dict.fromkeys(self.missing & self.keys, Reason.UNTRAINED)
+        quantize_layers(model, choice, self.format, quantize_input, device, self.ready)
 
 
 @register_quantizer(METHOD)
@@ -145,7 +153,7 @@ class MixgemmQuantizer(HfQuantizer):
         # The loading state is dropped, since the model keeps this object and may be pickled.
         if arrival := vars(self).pop("_on_arrival", None):
             mode = config.quantize_input
-            quantize_layers(model, arrival.choice, arrival.format, mode, device, arrival.ready)
+            arrival.finish(model, mode, device)
         else:
             mode = getattr(model.config, QUANTIZE_INPUT_KEY, None)
             vars(self).pop("_filler").fill(device, mode)
@@ -169,13 +177,13 @@ class MixgemmQuantizer(HfQuantizer):
         dequantize_layers(model, dtype or model.dtype)
         overrides.remove(model)
         vars(model.config).pop(QUANTIZE_INPUT_KEY, None)
-        self.remove_quantization_config(model)
+        self.remove_quantization_config(model)  # type: ignore[no-untyped-call,unused-ignore]
         return model
 
 
 def mark_quantized(root: Any, quantize_input: str | None) -> None:
     """Tells the outermost transformers models in `root` that they hold quantized layers."""
-    if not isinstance(root, PreTrainedModel):
+    if not isinstance(root, transformers.PreTrainedModel):
         for child in root.children():
             mark_quantized(child, quantize_input)
     elif any(isinstance(module, QuantLinear) for module in root.modules()):
@@ -187,7 +195,7 @@ def mark_quantized(root: Any, quantize_input: str | None) -> None:
         model.is_quantized, model.quantization_method = True, METHOD
         overrides.install(model)
         for module in model.modules():
-            if isinstance(module, PreTrainedModel):
+            if isinstance(module, transformers.PreTrainedModel):
                 _untie_quantized_layers(module)
 
 

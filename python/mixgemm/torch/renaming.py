@@ -66,6 +66,7 @@ def conversions_for(model: Any, transforms: Sequence[Any], keys: Iterable[str]) 
     transforms = copy.deepcopy(transforms)  # Some keep state as they match.
     renamings = [each for each in transforms if isinstance(each, WeightRenaming)]
     converters = [each for each in transforms if isinstance(each, WeightConverter)]
+    by_pattern: dict[str | None, Any]
     by_pattern = {pattern: each for each in converters for pattern in each.source_patterns}
     wanted, prefix = model.state_dict(), model.base_model_prefix
     conversions: dict[str, Conversion] = {}

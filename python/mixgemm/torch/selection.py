@@ -17,6 +17,7 @@ Choice = dict[str, Reason | None]
 
 # Subclasses of nn.Linear whose own forward computes the same thing.
 _PLAIN_SUBCLASSES = ("FalconLinear",)
+_TASK_HEADS = ("classifier", "qa_outputs", "score")
 _GATE = re.compile(r".*(gate|gating).*|wg")
 
 
@@ -94,7 +95,8 @@ def _is_plain(layer: nn.Module) -> bool:
 def output_layers(model: nn.Module) -> set[nn.Module]:
     """The output heads of transformers' models, which many do not call lm_head."""
     owners: list[Any] = [m for m in model.modules() if hasattr(m, "get_output_embeddings")]
-    heads = (owner.get_output_embeddings() for owner in owners)
+    heads = [owner.get_output_embeddings() for owner in owners]
+    heads += [getattr(owner, name, None) for owner in owners for name in _TASK_HEADS]
     return {layer for head in heads if isinstance(head, nn.Module) for layer in head.modules()}
 
 

@@ -18,7 +18,8 @@ def roles_in_model(checkpoint: Checkpoint) -> dict[str, Role]:
     """Empty if transformers cannot build the model. A checkpoint's own code is never run."""
     if (model := _build(checkpoint)) is None:
         return {}
-    choice, roles = choose(model, OUTPUT_LAYER), {}
+    choice = choose(model, OUTPUT_LAYER)
+    roles: dict[str, Role] = {}
     shapes = {key: tensor.shape for key, tensor in checkpoint.tensors.stored.items()}
     for conversion in conversions_for(model, get_model_conversion_mapping(model), shapes):
         if conversion.target not in choice:
