@@ -19,17 +19,16 @@ MODELOPT_FILE = "hf_quant_config.json"
 _SCHEMES = {
     "NVIDIA ModelOpt": (".weight_scale_2", ".pre_quant_scale", "_quantizer._amax"),
     "NVFP4": (".weight_global_scale",),
-    "FP8": ("_scale_inv", ".scale_weight"),
+    "FP8": ("_scale_inv",),
     "MXFP4": ("_proj_blocks", "_weight.blocks"),
     "bitsandbytes": (".weight.absmax", ".SCB"),
     "HQQ": (".W_q",),
     "Quanto": (".weight._data",),
     "torchao": ("._weight_qdata",),
-    "AQLM": (".codebooks",),
     "ExLlama": (".q_weight", ".trellis"),
 }
 _PARTS = (".qweight", ".qzeros", ".weight_packed", ".weight_scale")
-_SCALES = ("weight_scale", "weight_scales", "scale", "scales")
+_SCALES = ("weight_scales", "scale_weight", "scale", "scales")
 
 
 def refuse_unsupported_schemes(tensors: Mapping[str, StoredTensor], folder: Path) -> None:
@@ -47,11 +46,14 @@ def _scheme_of(tensor: StoredTensor, tensors: Collection[str]) -> str | None:
         if tensor.name.endswith(endings):
             return scheme
     layer, _, part = tensor.name.rpartition(".")
-    if part == "weight" and any(f"{layer}.{scale}" in tensors for scale in _SCALES):
+    scales = (f"{part}_scale", *_SCALES) if part == "weight" else (f"{part}_scale",)
+    if any(f"{layer}.{scale}" in tensors for scale in scales):
         if tensor.dtype == np.uint32:
             return "MLX"
         if tensor.dtype.name.startswith("float8"):
             return "FP8"
+    if part == "codebooks" and f"{layer}.codes" in tensors:
+        return "AQLM"
     return None
 
 

@@ -30,6 +30,9 @@ def layer_names(tensors: Mapping[str, StoredTensor]) -> list[str]:
 
 
 def read_layers(tensors: Mapping[str, StoredTensor], settings: Settings) -> dict[str, Layer]:
+    # GPTQModel takes "version" for another name of "format". Other tools put their release there.
+    if str(version := settings.values.get("version", "")).startswith(("gptq", "marlin", "bitblas")):
+        settings = Settings(settings.file, {"format": version, **settings.values})
     settings.choice("format", ("gptq", "gptq_v2"), "gptq")
     return {name: read_layer(name, tensors, own) for name, own in layer_settings(tensors, settings)}
 

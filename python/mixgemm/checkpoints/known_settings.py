@@ -35,6 +35,7 @@ _CALIBRATION = _names("""
     device offload_to_disk offload_to_disk_path amp iters lr minmax_lr n_samples train_bs
     gradient_accumulate_steps enable_minmax_tuning enable_norm_bias_tuning enable_quanted_input
     use_quant_input low_gpu_mem_usage scale_dtype duo_scaling apply_clip
+    low_cpu_mem_usage enable_torch_compile enable_alg_ext enable_full_range not_use_best_mse
 """)
 _KERNEL_CHOICE = _names("""
     backend use_cuda_fp16 use_exllama disable_exllama disable_exllamav2 exllama_config use_marlin
@@ -86,6 +87,11 @@ def check_scheme(scheme: Settings) -> None:
     """Checks one of compressed-tensors' config_groups."""
     _check(scheme, _SCHEME)
     _check(scheme.section("weights"), _SCHEME_WEIGHTS)
+
+
+def check_mixgemm(settings: Settings) -> None:
+    """Each layer describes itself, so what a config says of how it was made is harmless."""
+    _check(settings, _names("quant_method version bits group_size symmetric skip fuse device"))
 
 
 def check_description(description: Settings) -> None:

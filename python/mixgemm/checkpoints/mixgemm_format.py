@@ -10,7 +10,7 @@ import numpy as np
 from mixgemm.arrays import HostArray
 from mixgemm.checkpoints.bit_streams import PackedCodes, pack_rows
 from mixgemm.checkpoints.config import Settings, parse_json, read_model_config
-from mixgemm.checkpoints.known_settings import check_description
+from mixgemm.checkpoints.known_settings import check_description, check_mixgemm
 from mixgemm.checkpoints.messages import file_error
 from mixgemm.checkpoints.shards import Shard
 from mixgemm.checkpoints.stored import (
@@ -71,6 +71,7 @@ def check_config(folder: Path) -> None:
     stated = read_model_config(folder).get("quantization_config")
     if isinstance(stated, dict) and stated.get("quant_method") == "mixgemm":
         _check_version(stated.get("version", VERSION), folder / "config.json")
+        check_mixgemm(Settings.parse(folder / "config.json", stated, "quantization_config"))
 
 
 def read_layers(shard: Shard, tensors: Mapping[str, StoredTensor]) -> dict[str, Layer]:

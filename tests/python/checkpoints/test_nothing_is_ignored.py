@@ -64,6 +64,19 @@ def test_a_setting_in_the_config_that_loses_is_seen_too(tmp_path):
         mg.load(folder, device="cpu")
 
 
+def test_gptqs_version_can_name_its_format(tmp_path):
+    folder = copy(GPTQ, tmp_path)
+    change_settings(folder, format=None, checkpoint_format=None, version="gptq_v2")
+    assert_array_equal(values(folder), expected(GPTQ))
+
+
+def test_an_unknown_setting_of_our_own_format_is_refused(tmp_path):
+    mg.save(folder := copy(GPTQ, tmp_path), mg.load(folder, device="cpu"), overwrite=True)
+    change_settings(folder, rotation="hadamard")
+    with pytest.raises(ValueError, match="rotation"):
+        mg.load(folder, device="cpu")
+
+
 def test_harmless_settings_and_features_that_are_off_are_accepted(tmp_path):
     harmless = {"damp_percent": 0.01, "true_sequential": True, "model_file_base_name": "model"}
     off = {"rotation": None, "adapter": {}, "future_feature": False}
@@ -107,6 +120,8 @@ BYTES = np.ones((4, 32), np.uint8)
         ({"weight": FP8, "weight_scale_inv": ONE}, "FP8"),
         ({"weight": FP8, "weight_scale": ONE}, "FP8"),
         ({"weight": FP8, "scale": ONE}, "FP8"),
+        ({"gate_up_proj": FP8, "gate_up_proj_scale": ONE}, "FP8"),
+        ({"codes": BYTES, "codebooks": ONE}, "AQLM"),
         ({"weight": BYTES.view(np.uint32), "scales": ONE, "biases": ONE}, "MLX"),
         ({"weight": BYTES, "weight_scale": FP8, "weight_scale_2": ONE}, "ModelOpt"),
         ({"weight_packed": BYTES, "weight_scale": FP8, "weight_global_scale": ONE}, "NVFP4"),

@@ -1,5 +1,6 @@
 """MatMulNBits models in the forms that the samples lack."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from checkpoint_samples import DEVICES, RandomLayer, bit_stream, copy, expected, values
@@ -79,6 +80,15 @@ def test_attributes_that_do_not_fit_are_refused(tmp_path, attribute, value, mess
     graph.node[0].attribute.append(helper.make_attribute(attribute, value))
     with pytest.raises(ValueError, match=rf"m\.onnx: tensor 'fc\.weight_Q4'.*{message}"):
         mg.load(write(tmp_path / "m.onnx", graph), device="cpu")
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_bfloat16_scales(tmp_path, external):
+    layer = RandomLayer(8, 64, 4, 16)
+    layer.scales = layer.scales.astype(ml_dtypes.bfloat16)
+    graph = graph_of(layer, 16, bit_stream(layer.zeros, 4, np.uint8))
+    path = write(tmp_path / "m.onnx", graph, save_as_external_data=external, size_threshold=0)
+    assert_array_equal(values(path), layer.values())
 
 
 def test_g_idx_may_be_padded_to_whole_blocks(tmp_path):
