@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mixgemm.arrays import HostArray, device_name, resolve_device
-from mixgemm.checkpoints import gguf_models, onnx_models, safetensors_models
+from mixgemm.checkpoints import foreign, gguf_models, onnx_models, safetensors_models
 from mixgemm.checkpoints.bit_streams import PackedCodes
 from mixgemm.checkpoints.config import read_model_config
 from mixgemm.checkpoints.locate import Location, locate
@@ -74,6 +74,14 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
             )
         except ValueError as error:
             raise layer.parts[0].error(f"belongs to an invalid layer: {error}") from error
+
+    def refuse_stray_tensors(self) -> None:
+        """For callers that build a model, and would drop tensors that change its arithmetic.
+
+        `load` has checked other tools' formats. Ours holds whatever tensors were given to `save`.
+        """
+        foreign.refuse_unsupported_schemes(self.tensors.stored, self.folder)
+        foreign.refuse_unknown_parts(self.tensors.stored, self.layers, foreign.enclosing_modules)
 
     def __getitem__(self, name: str) -> QuantizedWeight:
         return self.read(name, self._device)

@@ -25,7 +25,7 @@ def _names(text: str) -> frozenset[str]:
 
 _PROVENANCE = _names("""
     quant_method meta provider producer quantizer version transformers_version autoround_version
-    model_name_or_path model_file_base_name name description comment notes
+    model_name_or_path model_file_base_name name description comment _comment notes remarks
 """)
 _CALIBRATION = _names("""
     dataset tokenizer batch_size nsamples seqlen model_seqlen pad_token_id cache_block_outputs

@@ -33,6 +33,8 @@ _OPTIONAL_PARTS = {
     "offsets": FLOAT_TYPES,
     "group_index": (np.int32,),
 }
+# A layer that was converted from compressed-tensors keeps the scales of its activations.
+_COMPANIONS = ("bias", "input_scale", "input_zero_point", "output_scale", "output_zero_point")
 
 
 def encode(name: str, arguments: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, HostArray]]:
@@ -119,4 +121,4 @@ def _layer(name: str, tensors: Mapping[str, StoredTensor], description: Settings
             **{part: tensor.view() for part, tensor in parts.items()},
         }
 
-    return Layer("mixgemm", (n, k), bits, group_size, (codes, *parts.values()), decode)
+    return Layer("mixgemm", (n, k), bits, group_size, (codes, *parts.values()), decode, _COMPANIONS)

@@ -115,6 +115,7 @@ class MixgemmQuantizer(HfQuantizer):
     def _process_model_before_weight_loading(self, model: Any, **context: Any) -> None:
         checkpoint = checkpoint_of(context["checkpoint_files"] or [])
         if self.pre_quantized and checkpoint is not None:
+            checkpoint.refuse_stray_tensors()
             self._loading = model, checkpoint
         elif checkpoint:
             raise ValueError(

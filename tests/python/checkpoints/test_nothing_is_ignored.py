@@ -1,6 +1,7 @@
 """Each setting, and each tensor beside a quantized layer, is understood, harmless or refused."""
 
 import json
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -143,6 +144,19 @@ def test_modelopt_is_known_by_its_config(tmp_path, file):
     (tmp_path / file).write_text('{"quantization_config": {"quant_algo": "W8A8_SQ_PER_CHANNEL"}}')
     with pytest.raises(ValueError, match="ModelOpt"):
         mg.load(tmp_path, device="cpu")
+
+
+@pytest.mark.parametrize("stray", ["model.layers.0.mlp.up_proj.gain", "lm_head.weight_scale_inv"])
+def test_a_model_in_our_format_may_not_hold_stray_tensors(tmp_path, stray):
+    pytest.importorskip("transformers")
+    from mixgemm.torch import from_pretrained
+
+    source = mg.load(Path(__file__).parents[2] / "releases/1d9c82c/llama", device="cpu")
+    mg.save(tmp_path, source, tensors={**source.tensors, stray: ONE})
+    (tmp_path / "config.json").write_text(json.dumps(source.config))
+    assert stray in mg.load(tmp_path, device="cpu").tensors
+    with pytest.raises(ValueError, match=stray):
+        from_pretrained(tmp_path, device="cpu")
 
 
 AUTOROUND = {"quant_method": "auto-round", "bits": 4, "group_size": 32, "data_type": "int"}
