@@ -1,41 +1,40 @@
-"""Time a whole model, Qwen2.5-1.5B's architecture with random weights, on each contender's layers.
+"""Time generation by whole models with random weights, in milliseconds per token.
 
-All run the step of `mixgemm generate`. Each has a process of its own: they prepare at once, then
-take turns in shuffled rounds, and one that fails or hangs leaves the others' figures standing.
+Each model has a process of its own. They prepare at once and then take turns in shuffled rounds,
+and one that fails or hangs leaves the others' figures standing.
 """
 
 import argparse
 import multiprocessing
 import random
 import statistics
+import tempfile
 import time
+from itertools import product
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from bench.layers import FLOAT_FORMATS
+from bench.model_builds import ARCHITECTURES, CONTENDERS
+from bench.model_cases import prepare
 from bench.tables import RESULTS, Row, Table
 
 MODEL = Table(
     "model",
-    ("case",),
-    ("format", "contender", "ms", "speedup", "of_step_rate", "peak_mb", "logit_error"),
+    ("architecture", "case", "contender"),
+    ("ms", "speedup", "peak_mb", "first_call_s", "logit_error"),
 )
-# "serial" is the same step without dependent launch between the products and the other kernels.
-CASES = ("decode 1", "decode 16", "prefill", "generate", "decode 1 serial", "decode 16 serial")
-# cublas is bf16 holding the format's dequantized weights; no_products is the rest of the step.
-CONTENDERS = ("cublas", "mixgemm", "marlin", "humming", "humming_pdl", "no_products")
+# `model.generate` and `mixgemm.torch.generate`, with the size of the batch.
+CASES = ("eager 1", "replay 1", "replay 16")
 ANSWER_SECONDS = 15
 
 
-def serve(connection: Connection, name: str, format: str, args: argparse.Namespace) -> None:
+def serve(
+    connection: Connection, architecture: str, contender: str, args: argparse.Namespace
+) -> None:
     """Prepares every case, reports on them, and then times whichever it is asked for."""
     try:
-        from bench.model_cases import prepare
-
-        timers, reports = prepare(name, format, CASES, args)
+        timers, reports = prepare(architecture, contender, args)
         connection.send(reports)
         while True:
             connection.send(timers[connection.recv()]())
@@ -45,13 +44,13 @@ def serve(connection: Connection, name: str, format: str, args: argparse.Namespa
 
 
 class Worker:
-    def __init__(self, name: str, format: str, args: argparse.Namespace) -> None:
-        self.name, self.format = name, format
+    def __init__(self, architecture: str, contender: str, args: argparse.Namespace) -> None:
+        self.architecture, self.contender = architecture, contender
         self.failure: str | None = None
-        self.reports: dict[str, Row] = {case: {} for case in CASES}
+        self.reports: dict[str, Row] = {case: {} for case in args.cases}
         context = multiprocessing.get_context("spawn")
         self._connection, theirs = context.Pipe()
-        self._process = context.Process(target=serve, args=(theirs, name, format, args))
+        self._process = context.Process(target=serve, args=(theirs, architecture, contender, args))
         self._process.start()
         theirs.close()
 
@@ -84,13 +83,15 @@ class Worker:
 
 def measure(case: str, workers: list[Worker], rounds: int) -> list[Row]:
     times: dict[Worker, list[Any]] = {worker: [] for worker in workers if case in worker.reports}
+    for worker in times:
+        worker.milliseconds(case)  # A model keeps only its latest step, so this may build another.
     for seed in range(rounds):
         for worker in random.Random(seed).sample(list(times), len(times)):
             times[worker].append(worker.milliseconds(case))
     rows = []
     for worker, values in times.items():
-        row: Row = {"case": case, "format": worker.format, "contender": worker.name}
-        row |= worker.reports[case]
+        row: Row = {"architecture": worker.architecture, "contender": worker.contender}
+        row |= {"case": case} | worker.reports[case]
         if None in values:
             row["failure"] = row.get("failure") or worker.failure
         else:
@@ -99,55 +100,44 @@ def measure(case: str, workers: list[Worker], rounds: int) -> list[Row]:
     return rows
 
 
-def compare(rows: list[Row], earlier: list[Row]) -> None:
-    """Adds each row's standing against bf16, and generation's against the bare step."""
-    timed = [row for row in rows if "ms" in row]
-    baselines = {row["format"]: dict(row) for row in timed if row["contender"] == "cublas"}
-    steps = {(r["format"], r["contender"]): r.get("ms") for r in earlier if r["case"] == CASES[0]}
-    for row in timed:
-        if baseline := baselines.get(row["format"]):
-            row["speedup"] = baseline["ms"] / row["ms"]
-            if "logits" in row:
-                error = np.linalg.norm(row["logits"] - baseline["logits"])
-                row["logit_error"] = float(error / np.linalg.norm(baseline["logits"]))
-        if row["case"] == "generate" and (step := steps.get((row["format"], row["contender"]))):
-            row["of_step_rate"] = step / row["ms"]
+def compare(rows: list[Row]) -> None:
+    """Adds each row's standing against its architecture in bf16."""
+    baselines = {row["architecture"]: row.get("ms") for row in rows if row["contender"] == "bf16"}
     for row in rows:
-        row.pop("logits", None)
+        if "ms" in row and (baseline := baselines.get(row["architecture"])):
+            row["speedup"] = baseline / row["ms"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("peers", type=Path, help="the folder that bench.fetch wrote")
-    parser.add_argument("--out", type=Path, default=RESULTS, help="where model.csv goes")
-    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS)
-    parser.add_argument("--formats", nargs="+", choices=FLOAT_FORMATS, default=FLOAT_FORMATS)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=600, help="to prepare; then go without")
-    parser.add_argument("--rehearse", action="store_true", help="a tiny model on the CPU")
+    add = parser.add_argument
+    add("architectures", nargs="+", choices=ARCHITECTURES, help="all are on the GPU at once")
+    add("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS[:2])
+    add("--cases", nargs="+", choices=CASES, default=CASES)
+    add("--peers", type=Path, help="the folder that bench.fetch wrote")
+    add("--out", type=Path, default=RESULTS, help="where model.csv is brought up to date")
+    add("--rounds", type=int, default=5)
+    add("--seconds", type=float, default=600, help="to prepare; then go without")
+    add("--rehearse", action="store_true", help="tiny models on the CPU")
     args = parser.parse_args()
 
-    started = time.monotonic()
-    done: list[Row] = []
-    entries = [(name, format) for format in args.formats for name in args.contenders]
-    entries = [entry for entry in entries if entry != ("no_products", "w8a16")]
-    workers = [Worker(name, format, args) for name, format in entries]
+    started, rows = time.monotonic(), []
+    workers = [Worker(*entry, args) for entry in product(args.architectures, args.contenders)]
     try:
         for worker in workers:
             worker.await_preparation(started + args.seconds)
         print(f"Prepared after {time.monotonic() - started:.0f} s", flush=True)
-        MODEL.write(args.out)
-        for case in CASES:
-            rows = measure(case, workers, args.rounds)
-            compare(rows, done)
-            MODEL.append(args.out, rows)
-            done += rows
+        for case in args.cases:
+            measured = measure(case, workers, args.rounds)
+            compare(measured)
+            rows += measured
     finally:
         for worker in workers:
             worker.stop()
-    print(
-        MODEL.path(args.out).read_text(), f"Done after {time.monotonic() - started:.0f} s", sep=""
-    )
+        with tempfile.TemporaryDirectory() as folder:
+            MODEL.write(Path(folder), rows)
+            MODEL.merge(Path(folder), args.out)
+    print(f"{MODEL.path(args.out).read_text()}Done after {time.monotonic() - started:.0f} s")
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from tqdm import tqdm
 from bench.layers import FLOAT_FORMATS, FORMATS, Format
 from bench.tables import RESULTS, Row, Table
 from mixgemm.torch import from_pretrained, quantize_model, save_pretrained
-from mixgemm.torch.decoding.decoder import Decoder
+from mixgemm.torch.decoding.replay import replay
 from mixgemm.torch.linear import torch_device
 from mixgemm.torch.state import saved_contents
 
@@ -85,14 +85,18 @@ def compare_logits(model: Any, tokens: Tensor) -> Row:
         return float((logits.cpu().float() - reference).norm() / reference.norm())
 
     tokens = tokens.to(model.device)
-    decoder = Decoder(model, tokens.shape[1])
-    decoder.prefill(tokens[:, :-1])
-    decoder.tokens.copy_(tokens[:, -1:])
-    decoder.step()
+    seen: list[Tensor] = []
+
+    def follow_the_text(_: Tensor, scores: Tensor) -> Tensor:
+        seen.append(scores)
+        return torch.nn.functional.one_hot(tokens[:, -1], scores.shape[-1]).float()
+
+    options = {"max_new_tokens": 2, "logits_processor": [follow_the_text], "eos_token_id": None}
+    replay(model, {"inputs": tokens[:, :-1], **options})
     rounded = with_dequantized_weights(model, model.dtype).to(model.device)
     row: Row = {
         "error": error(model(tokens).logits),
-        "step_error": error(decoder.logits, expected[:, -1]),
+        "step_error": error(seen[-1], expected[:, -1]),
         "float_error": error(rounded(tokens).logits),
     }
     if not max(row["error"], row["step_error"]) <= max(3 * row["float_error"], 1e-4):

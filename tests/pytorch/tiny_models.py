@@ -2,6 +2,7 @@
 
 import copy
 
+import tokenizers
 import torch
 import transformers
 from torch import nn
@@ -63,3 +64,13 @@ def prompts(batch=2, length=7):
 @torch.no_grad()
 def logits_of(model):
     return model(prompts().to(model.device)).logits
+
+
+def word_tokenizer(**options):
+    """Token 7 is the word "w07"."""
+    vocabulary = {f"w{i:02}": i for i in range(VOCABULARY)}
+    vocabulary["abcdef"] = VOCABULARY  # transformers' stop strings probe a tokenizer with it.
+    words = tokenizers.models.WordLevel(vocabulary, "w00")
+    tokenizer = tokenizers.Tokenizer(words)
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, **options)

@@ -1,4 +1,4 @@
-"""Stream a language model's reply to a prompt, and report tokens a second.
+"""Stream a language model's reply to a prompt, or chat with it, and report tokens per second.
 
 A float model is quantized as it loads. Needs the torch extra.
 """
@@ -6,6 +6,7 @@ A float model is quantized as it loads. Needs the torch extra.
 import argparse
 import math
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from mixgemm.cli.options import add_format_arguments, add_input_argument
@@ -14,9 +15,14 @@ from mixgemm.cli.options import add_format_arguments, add_input_argument
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="a folder, or a Hugging Face model's name")
-    add("prompt", metavar="PROMPT")
+    # With nargs="?", argparse would refuse a prompt that comes after an option.
+    add("prompt", metavar="[PROMPT]", help="leave it out to chat").required = False
+    add("--chat", action="store_true", help="after PROMPT, go on with a message per line of input")
+    add("--system", metavar="TEXT", help="a system message")
     add("--max-tokens", type=int, default=256, help="new tokens at most (default: %(default)s)")
     add("--temperature", type=float, default=0.0, help="default: 0, the likeliest token")
+    add("--top-k", type=int, metavar="K", help="sample among the K likeliest tokens; 0 for all")
+    add("--top-p", type=float, metavar="P", help="sample among the likeliest that add up to P")
     add("--raw", action="store_true", help="continue the text instead of using the chat template")
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N (default: %(default)s)")
     add_format_arguments(parser)
@@ -24,29 +30,44 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    is_chat = args.chat or args.prompt is None
+    _check(args, is_chat)
+    from mixgemm.checkpoints.optional import require
+
+    require("torch", "torch")
+    transformers = require("transformers", "torch")
+    from mixgemm.torch import from_pretrained
+
+    model = from_pretrained(args.model, device=args.device, **_chosen_format(args))
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model.name_or_path)
+    if tokenizer.chat_template is None and (is_chat or args.system):
+        raise ValueError(f"{args.model} has no chat template; give a PROMPT for it to continue")
+    history = [{"role": "system", "content": args.system}] if args.system else []
+    for text in _messages(args.prompt, is_chat):
+        history.append({"role": "user", "content": text})
+        if args.raw or tokenizer.chat_template is None:
+            encoded = tokenizer(text)
+        else:
+            encoded = tokenizer.apply_chat_template(history, add_generation_prompt=True)
+        if not encoded["input_ids"]:
+            raise ValueError(f"the prompt {text!r} has no tokens; give some text and a tokenizer")
+        reply = _reply(model, tokenizer, encoded["input_ids"], args)
+        history.append({"role": "assistant", "content": reply})
+
+
+def _check(args: argparse.Namespace, is_chat: bool) -> None:
     if args.max_tokens < 1:
         raise ValueError(f"--max-tokens {args.max_tokens}: use 1 or more")
     if not 0 <= args.temperature < math.inf:
         raise ValueError(f"--temperature {args.temperature}: use 0 or a positive number")
-    from mixgemm.checkpoints.optional import require
-
-    torch, transformers = require("torch", "torch"), require("transformers", "torch")
-    from mixgemm.torch import from_pretrained
-    from mixgemm.torch.decoding.generation import TimedStreamer, generate
-
-    model = from_pretrained(args.model, device=args.device, **_chosen_format(args))
-    tokenizer = transformers.AutoTokenizer.from_pretrained(model.name_or_path)
-    prompt = _encode(tokenizer, args.prompt, args.raw)
-
-    streamer = TimedStreamer(tokenizer)
-    generate(model, torch.tensor([prompt]), streamer, args.max_tokens, args.temperature)
-    first, rate = streamer.arrivals[0] - streamer.started, streamer.tokens_per_second
-    report = f"{len(streamer.arrivals)} tokens on {model.device}: the first after {first:.2f} s"
-    if rate is not None:
-        report += f", then {rate:.1f} tokens/s"
-    if model.device.type == "cuda":
-        report += f"; peak memory {torch.cuda.max_memory_allocated(model.device) / 1e9:.2f} GB"
-    print(report, file=sys.stderr)
+    if args.top_k is not None and args.top_k < 0:
+        raise ValueError(f"--top-k {args.top_k}: use 0 or more")
+    if args.top_p is not None and not 0 < args.top_p <= 1:
+        raise ValueError(f"--top-p {args.top_p}: use a number above 0, up to 1")
+    if not args.temperature and (args.top_k, args.top_p) != (None, None):
+        raise ValueError("--top-k and --top-p apply to sampling; give a --temperature too")
+    if args.raw and (is_chat or args.system):
+        raise ValueError("--raw continues one PROMPT, with no --chat or --system")
 
 
 def _chosen_format(args: argparse.Namespace) -> dict[str, Any]:
@@ -60,12 +81,44 @@ def _chosen_format(args: argparse.Namespace) -> dict[str, Any]:
     return {key: given for key, (given, default) in given_and_default.items() if given != default}
 
 
-def _encode(tokenizer: Any, text: str, raw: bool) -> list[int]:
-    if raw or tokenizer.chat_template is None:
-        encoded = tokenizer(text)
-    else:
-        messages = [{"role": "user", "content": text}]
-        encoded = tokenizer.apply_chat_template(messages, add_generation_prompt=True)
-    if not encoded["input_ids"]:
-        raise ValueError(f"the prompt {text!r} has no tokens; give some text and a tokenizer")
-    return list(encoded["input_ids"])
+def _messages(first: str | None, is_chat: bool) -> Iterator[str]:
+    """A chat ends with its input, as after Ctrl-D."""
+    if first is not None:
+        yield first
+    while is_chat:
+        try:
+            line = input("> " if sys.stdin.isatty() else "")
+        except EOFError:
+            return
+        if line.strip():
+            yield line.strip()
+
+
+def _reply(model: Any, tokenizer: Any, prompt: list[int], args: argparse.Namespace) -> str:
+    """Prints the reply as it forms, and then its speed."""
+    import torch
+
+    from mixgemm.torch import generate
+    from mixgemm.torch.decoding.streaming import TimedStreamer
+
+    sampling = {"temperature": args.temperature or None, "top_k": args.top_k, "top_p": args.top_p}
+    tokens, streamer = torch.tensor([prompt], device=model.device), TimedStreamer(tokenizer)
+    generate(
+        model,
+        tokens,
+        attention_mask=torch.ones_like(tokens),
+        max_new_tokens=args.max_tokens,
+        do_sample=bool(args.temperature),
+        num_beams=1,  # A beam search cannot stream.
+        streamer=streamer,
+        tokenizer=tokenizer,
+        **{name: value for name, value in sampling.items() if value is not None},
+    )
+    first, rate = streamer.arrivals[0] - streamer.started, streamer.tokens_per_second
+    report = f"{len(streamer.arrivals)} tokens on {model.device}: the first after {first:.2f} s"
+    if rate is not None:
+        report += f", then {rate:.1f} tokens/s"
+    if model.device.type == "cuda":
+        report += f"; peak memory {torch.cuda.max_memory_allocated(model.device) / 1e9:.2f} GB"
+    print(report, file=sys.stderr)
+    return str(tokenizer.decode(streamer.tokens, skip_special_tokens=True))

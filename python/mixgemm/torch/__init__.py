@@ -3,6 +3,7 @@
 import importlib.metadata
 import importlib.util
 
+from mixgemm.torch.generation import generate
 from mixgemm.torch.linear import QuantLinear
 from mixgemm.torch.model import quantize_model
 from mixgemm.torch.parallel import ColumnParallelLinear, RowParallelLinear
@@ -13,6 +14,7 @@ __all__ = [
     "QuantLinear",
     "RowParallelLinear",
     "from_pretrained",
+    "generate",
     "quantize_model",
     "save_pretrained",
 ]

@@ -84,7 +84,7 @@ class QuantLinear(PackedModule, nn.Linear):  # type: ignore[misc]
 
     def dequantize(self, dtype: torch.dtype | None = None) -> Tensor:
         """The weight's values [N, K] on the layer's device, in `dtype` or `compute_dtype`."""
-        return op.values_of(self.packed, self._layout, dtype or self.compute_dtype)
+        return op.dequantize(self.packed, self._layout, dtype or self.compute_dtype)
 
     def reset_parameters(self) -> None:
         """The weight is frozen, so there is nothing to draw again."""

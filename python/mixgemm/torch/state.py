@@ -30,8 +30,8 @@ def state_of(weight: QuantizedWeight) -> State:
         if isinstance(value, np.ndarray):
             state[key] = TORCH.wrap(value)
         elif value is not None and value != _DEFAULTS[key]:
-            is_text = isinstance(value, str)
-            state[key] = TORCH.wrap(np.array(bytearray(value, "utf-8") if is_text else value))
+            numbers = bytearray(value, "utf-8") if isinstance(value, str) else value
+            state[key] = TORCH.wrap(np.array(numbers))
     return state
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from mixgemm.ops import linear as ops
-from mixgemm.torch_ops.eager import is_forward_mode
+from mixgemm.torch_ops.eager import is_forward_mode, is_plain_call
 from mixgemm.torch_ops.epilogue import epilogue_gradient
 from mixgemm.weights.layout import parse_layout
 from mixgemm.weights.weight import QuantizedWeight
@@ -64,17 +64,26 @@ def _empty_result(
     return x.new_empty((*x.shape[:-1], n // 2 if gated else n), dtype=out_dtype)
 
 
-@torch.library.custom_op("mixgemm::dequantize", mutates_args=())
-def dequantize(storage: Tensor, layout: str, dtype: torch.dtype) -> Tensor:
-    """The weight's values [N, K], on its device."""
+def _empty_values(storage: Tensor, layout: str, dtype: torch.dtype) -> Tensor:
+    parsed = parse_layout(layout)
+    return storage.new_empty((parsed.n, parsed.k), dtype=dtype)
+
+
+def _expand(storage: Tensor, layout: str, dtype: torch.dtype) -> Tensor:
     values = _empty_values(storage, layout, dtype)
     QuantizedWeight(storage, parse_layout(layout)).dequantize(out=values)
     return values
 
 
-def _empty_values(storage: Tensor, layout: str, dtype: torch.dtype) -> Tensor:
-    parsed = parse_layout(layout)
-    return storage.new_empty((parsed.n, parsed.k), dtype=dtype)
+_expand_op = torch.library.custom_op("mixgemm::dequantize", _expand, mutates_args=())
+_expand_op.register_fake(_empty_values)
+
+
+def dequantize(storage: Tensor, layout: str, dtype: torch.dtype) -> Tensor:
+    """The weight's values [N, K] on its device. They are float32, so float64 only widens."""
+    expand = _expand if is_plain_call(storage) else _expand_op
+    values: Tensor = expand(storage, layout, torch.float32 if dtype.itemsize > 4 else dtype)
+    return values.to(dtype)
 
 
 def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -93,7 +102,7 @@ def _gradients(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         of_sums = epilogue_gradient(of_sums, sums, ctx.activation, ctx.gated)
     return (
         # The kernels sum only along K, so this sum along N takes the expanded weight.
-        of_sums @ values_of(storage, ctx.layout, ctx.dtype) if needs_x else None,
+        of_sums @ dequantize(storage, ctx.layout, ctx.dtype) if needs_x else None,
         None,
         None,
         of_sums.reshape(-1, of_sums.shape[-1]).sum(0) if needs_bias else None,
@@ -102,11 +111,4 @@ def _gradients(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     )
 
 
-def values_of(storage: Tensor, layout: str, dtype: torch.dtype) -> Tensor:
-    """`dequantize` in any float type. Values are defined in float32, so float64 only widens."""
-    values: Tensor = dequantize(storage, layout, torch.float32 if dtype.itemsize > 4 else dtype)
-    return values.to(dtype)
-
-
-dequantize.register_fake(_empty_values)
 linear.register_autograd(_gradients, setup_context=_save_for_backward)

@@ -1,4 +1,4 @@
-"""The decoder's operations as one Triton kernel each, or two for a new token's attention."""
+"""What `fusions` puts into a step: one Triton kernel each, or two for attention."""
 
 from typing import Any
 
@@ -6,66 +6,101 @@ import torch
 from torch import Tensor
 from triton import cdiv, next_power_of_2
 
-from mixgemm.torch.decoding import triton_kernels as kernels
-from mixgemm.torch.decoding.operations import Cache, Operations
+from mixgemm.torch.decoding import attention_kernels, row_kernels
 
-CHUNK_SIZE = 64  # cached tokens a program: they wait in registers for the new token's query
+CHUNK_ELEMENTS = 64 * 128  # Of a program's cached keys, which wait in registers for the query.
 CHUNKS_MERGED_AT_ONCE = 16
 MMA_ROWS = 16
-GATE_SPAN = 1024  # 16 bytes a thread
+GATE_SPAN = 1024  # 16 bytes per thread.
 
 
-class TritonOperations(Operations):
-    """For contiguous 16-bit tensors, and heads whose size is a power of two from 16 up."""
-
-    def __init__(self, *, overlap: bool) -> None:
-        """`overlap` needs compute capability 9.0."""
-        self._launch = {"overlap": overlap, "launch_pdl": overlap}
-
-    def add_norm(self, x: Tensor, residual: Tensor | None, norm: Any) -> Tensor:
-        out, width = torch.empty_like(x), x.shape[-1]
-        span = next_power_of_2(width)
-        kernels.add_norm[x.numel() // width,](
-            x, residual, norm.weight, out, norm.variance_epsilon, width, span, **self._launch
-        )
-        return out
-
-    def gated_silu(self, gate_up: Tensor) -> Tensor:
-        width = gate_up.shape[-1] // 2
-        out = gate_up.new_empty(*gate_up.shape[:-1], width)
-        grid = out.numel() // width, cdiv(width, GATE_SPAN)
-        kernels.gated_silu[grid](gate_up, out, width, GATE_SPAN, **self._launch)
-        return out
-
-    def rotate_prompt(self, qkv: Tensor, cache: Cache) -> Tensor:
-        batch, key_heads, capacity, head_size = cache.keys.shape
-        length, group = qkv.shape[1], _queries_per_key(qkv, cache)
-        queries = qkv.new_empty(batch, length, key_heads * group, head_size)
-        tensors = qkv, cache.keys, cache.values, cache.cosines, cache.sines, queries
-        kernels.rotate_prompt[length, key_heads, batch](
-            *tensors, capacity, group, next_power_of_2(group), head_size, **self._launch
-        )
-        return queries.transpose(1, 2)
-
-    def attend_token(self, qkv: Tensor, cache: Cache) -> Tensor:
-        batch, key_heads, capacity, head_size = cache.keys.shape
-        group, chunks = _queries_per_key(qkv, cache), 1 + cdiv(capacity, CHUNK_SIZE)
-        heads = batch * key_heads * group
-        partials = qkv.new_empty(heads, chunks, head_size, dtype=torch.float32)
-        log_weights = qkv.new_empty(heads, chunks, dtype=torch.float32)
-        out = qkv.new_empty(batch, 1, key_heads * group * head_size)
-        sizes = {"head_size": head_size, "chunk_size": CHUNK_SIZE, **self._launch}
-
-        group_span, scale = max(next_power_of_2(group), MMA_ROWS), head_size**-0.5
-        kernels.attend_chunk[chunks, key_heads, batch](
-            qkv, *cache, partials, log_weights, capacity, scale, group, group_span, **sizes
-        )
-        kernels.merge_chunks[heads,](
-            partials, log_weights, cache.position, out, chunks, span=CHUNKS_MERGED_AT_ONCE, **sizes
-        )
-        return out
+def norm(x: Tensor, gains: Tensor, offset: float, epsilon: float, dtype: torch.dtype) -> Tensor:
+    return add_norm(x, None, gains, offset, epsilon, dtype)[1]
 
 
-def _queries_per_key(qkv: Tensor, cache: Cache) -> int:
-    _, key_heads, _, head_size = cache.keys.shape
-    return qkv.shape[-1] // (key_heads * head_size) - 2
+def add_norm(
+    x: Tensor,
+    residual: Tensor | None,
+    gains: Tensor,
+    offset: float,
+    epsilon: float,
+    dtype: torch.dtype,
+) -> tuple[Tensor | None, Tensor]:
+    """`x + residual`, and its RMSNorm in `dtype`."""
+    width, span = len(gains), next_power_of_2(len(gains))
+    out, total = x.new_empty(x.shape, dtype=dtype), None
+    if residual is not None:
+        residual, total = residual.contiguous(), x.new_empty(x.shape)
+    row_kernels.add_norm[x.numel() // width,](
+        *_rows(x, width),
+        *(residual, gains, total, out, float(offset), float(epsilon), width, span),
+        num_warps=4 if span < 4096 else 8,
+        **_launch_options(x),
+    )
+    return total, out
+
+
+def gate(gates: Tensor, ups: Tensor, activation: str) -> Tensor:
+    width, out = gates.shape[-1], gates.new_empty(gates.shape)
+    row_kernels.gate[out.numel() // width, cdiv(width, GATE_SPAN)](
+        *_rows(gates, width),
+        *_rows(ups, width),
+        *(out, activation == "gelu_tanh", width, GATE_SPAN),
+        **_launch_options(out),
+    )
+    return out
+
+
+def can_attend(dtype: torch.dtype, head_size: int) -> bool:
+    return dtype in (torch.float16, torch.bfloat16) and 16 <= head_size <= 256
+
+
+def attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    position: Tensor,
+    mask: Tensor,
+    scale: float,
+    cosines: Any = None,
+    sines: Any = None,
+    gains: tuple[Tensor | None, Tensor | None] = (None, None),
+    offset: float = 0.0,
+    epsilon: float | None = None,
+) -> Tensor:
+    """Normalizes and rotates one token's heads, caches them at `position`, and attends up to it."""
+    batch, key_heads, capacity, size = keys.shape
+    heads, span = query.numel() // (batch * size), next_power_of_2(size)
+    group, chunk_size = heads // key_heads, min(64, CHUNK_ELEMENTS // span)
+    chunks = 1 + cdiv(capacity, chunk_size)
+    partials = keys.new_empty(batch * heads, chunks, size, dtype=torch.float32)
+    log_weights = keys.new_empty(batch * heads, chunks, dtype=torch.float32)
+    out = keys.new_empty(batch, 1, heads, size)
+    table_stride = 0 if cosines is None or len(cosines) == 1 else size
+    sizes = {"size": size, "span": span, "chunk_size": chunk_size, **_launch_options(keys)}
+
+    attention_kernels.attend_chunk[chunks, key_heads, batch](
+        *(part for new in (query, key, value) for part in _rows(new, new.numel() // batch)),
+        *(keys, values, capacity, position, mask, mask.stride(0) if len(mask) > 1 else 0, scale),
+        *(cosines, sines, table_stride, *gains, float(offset), epsilon),
+        *(partials, log_weights, group, max(next_power_of_2(group), MMA_ROWS)),
+        **sizes,
+    )
+    attention_kernels.merge_chunks[batch * heads,](
+        partials, log_weights, position, out, chunks, at_once=CHUNKS_MERGED_AT_ONCE, **sizes
+    )
+    return out
+
+
+def _rows(tensor: Tensor, width: int) -> tuple[Tensor, int]:
+    """A matrix of dense rows, which is a view if possible, and the distance between them."""
+    rows = tensor.reshape(-1, width)
+    rows = rows if rows.stride(1) == 1 else rows.contiguous()
+    return rows, rows.stride(0)
+
+
+def _launch_options(tensor: Tensor) -> dict[str, bool]:
+    pdl = tensor.is_cuda and torch.cuda.get_device_capability(tensor.device) >= (9, 0)
+    return {"pdl": pdl, "launch_pdl": pdl}
