@@ -215,3 +215,10 @@ def test_a_bias_that_the_float_layer_lacks_is_used_or_refused(tmp_path):
     write(folder, tensors | {"backbone.layers.0.mixer.out_proj.bias": bias}, config)
     with pytest.raises(ValueError, match=r"no place for .*out_proj\.bias"):
         from_pretrained(folder, device="cpu")
+
+
+@pytest.mark.skipif(not hasattr(transformers, "LaraMiniForCausalLM"), reason="a recent model")
+def test_a_stored_layer_that_transformers_splits_unevenly(tmp_path):
+    folder, reference = gptq_model(tmp_path, tiny("LaraMiniForCausalLM"))
+    model = assert_runs_as(reference, folder)
+    assert isinstance(model.model.layers[0].linear_attn.in_proj_z, QuantLinear)

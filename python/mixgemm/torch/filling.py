@@ -40,11 +40,15 @@ class Filler:
         targets = {key for _, keys in self.work for key in keys}
         self.ties: dict[str, str] = {}
         self.aliases = self._take_ties(targets, targets | {each.target for each in conversions})
-        for key in targets.union(*self.aliases.values()):
+        self.withheld = targets.union(*self.aliases.values())
+        for key in self.withheld:
             withhold(model, key)
         self._expect_parts(targets)
 
     def fill(self, device: torch.device, quantize_input: str | None) -> None:
+        for key in self.withheld:  # A conversion may look up its targets' shapes as parameters.
+            owner, attribute = self._owner(key), key.rpartition(".")[2]
+            setattr(owner, attribute, nn.Parameter(getattr(owner, attribute)))
         left_float: list[FloatWeight] = []
         for conversion, targets in self.work:
             keys = [key for target in targets for key in self._with_aliases(target)]
