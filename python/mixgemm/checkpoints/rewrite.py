@@ -1,4 +1,4 @@
-"""Copying a checkpoint into our own format, a shard at a time."""
+"""Copying a checkpoint into a format that we write, a shard at a time."""
 
 import warnings
 from collections.abc import Callable
@@ -7,6 +7,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from mixgemm.checkpoints.checkpoint import Checkpoint
+from mixgemm.checkpoints.compressed_tensors_writer import CompressedTensorsWriter
 from mixgemm.checkpoints.config import write_json
 from mixgemm.checkpoints.stored import Layer, StoredTensor
 from mixgemm.checkpoints.writer import CheckpointWriter
@@ -15,9 +16,16 @@ from mixgemm.weights.weight import QuantizedWeight
 # Gives the layer that is to replace a plain tensor, or None to keep the tensor.
 Quantizer = Callable[[StoredTensor], QuantizedWeight | None]
 
+WRITERS = {"mixgemm": CheckpointWriter, "compressed-tensors": CompressedTensorsWriter}
+
 
 def rewrite(
-    source: Checkpoint, destination: Path, *, overwrite: bool, quantizer: Quantizer | None = None
+    source: Checkpoint,
+    destination: Path,
+    *,
+    overwrite: bool,
+    to: str = "mixgemm",
+    quantizer: Quantizer | None = None,
 ) -> None:
     _check_source_survives(source, destination.expanduser())
     work: list[tuple[Path, str, Layer | StoredTensor]] = [
@@ -27,7 +35,7 @@ def rewrite(
     work.sort(key=lambda entry: entry[0])
     total = sum(stored.nbytes for *_, stored in work)
     with (
-        CheckpointWriter(destination, config=source.config, overwrite=overwrite) as writer,
+        WRITERS[to](destination, config=source.config, overwrite=overwrite) as writer,
         tqdm(total=total, unit="B", unit_scale=True, leave=False) as progress,
     ):
         _copy_side_files(source, writer)

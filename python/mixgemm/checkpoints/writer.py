@@ -103,12 +103,16 @@ class CheckpointWriter:
             self._pending[name] = np.asarray(array, array.dtype.newbyteorder("="), order="C")
         self._total_bytes += size
 
+    def _metadata(self) -> dict[str, str]:
+        return mixgemm_format.metadata(self._pending_layers)
+
+    def _quantization_config(self) -> dict[str, Any]:
+        return mixgemm_format.QUANTIZATION_CONFIG
+
     def _write_shard(self) -> None:
         shard = self.staging / f".shard-{len(self._shards)}"
         try:
-            safetensors.numpy.save_file(
-                self._pending, shard, mixgemm_format.metadata(self._pending_layers)
-            )
+            safetensors.numpy.save_file(self._pending, shard, self._metadata())
         except safetensors.SafetensorError as error:
             raise OSError(f"{self.path}: could not be written: {error}") from error
         shard.chmod(self.staging.stat().st_mode & 0o666)  # The library ignores the umask.
@@ -122,7 +126,7 @@ class CheckpointWriter:
             self._destination.publish_file(self._shards[0])
         else:
             self._name_shards()
-            self._destination.publish_folder(self.staging, mixgemm_format.QUANTIZATION_CONFIG)
+            self._destination.publish_folder(self.staging, self._quantization_config())
 
     def _name_shards(self) -> None:
         """Gives the shards transformers' names, and an index if there are several."""

@@ -1,12 +1,13 @@
-"""Rewrite a quantized checkpoint in mixgemm's format, with the same values.
+"""Rewrite a quantized checkpoint in mixgemm's format or as compressed-tensors.
 
-The config and the tokenizer are kept.
+The values, the config and the tokenizer are kept.
 """
 
 import argparse
 from pathlib import Path
 
 from mixgemm.checkpoints import Checkpoint, load
+from mixgemm.checkpoints.rewrite import WRITERS, rewrite
 
 
 def add_source_arguments(parser: argparse.ArgumentParser, metavar: str = "source") -> None:
@@ -29,14 +30,18 @@ def load_source(args: argparse.Namespace) -> Checkpoint:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_source_arguments(parser)
     parser.add_argument("destination", type=Path, help="the folder to write")
+    parser.add_argument(
+        "--to",
+        choices=list(WRITERS),
+        default="mixgemm",
+        help="the format to write; vLLM reads compressed-tensors (default: mixgemm)",
+    )
     parser.add_argument("--overwrite", action="store_true", help="replace a checkpoint there")
 
 
 def run(args: argparse.Namespace) -> None:
-    from mixgemm.checkpoints.rewrite import rewrite
-
     source = load_source(args)
     if not source:
         raise ValueError(f"{args.source} has no quantized layers; use mixgemm quantize")
-    rewrite(source, args.destination, overwrite=args.overwrite)
+    rewrite(source, args.destination, overwrite=args.overwrite, to=args.to)
     print(f"wrote {args.destination} (quantized layers: {len(source)})")

@@ -139,7 +139,9 @@ def run(args: argparse.Namespace) -> None:
         tqdm.write(f"{label:{width}}  error {errors[label]:.3%}{note}")
         return weight
 
-    rewrite(source, args.destination, overwrite=args.overwrite, quantizer=quantize_layer)
+    rewrite(
+        source, args.destination, overwrite=args.overwrite, to=args.to, quantizer=quantize_layer
+    )
     worst = max(errors, key=errors.__getitem__)
     mean = sum(errors.values()) / len(errors)
     print(f"mean error {mean:.3%}; largest {errors[worst]:.3%}, in {worst}")
