@@ -23,6 +23,7 @@ LAYERS = [
     "released_paths",
     "__init__",
     "torch_ops",
+    "packed",
     "torch",
     "vllm",
     "cli",
