@@ -1,0 +1,1 @@
+"""Times whole vLLM engines with and without the plug-in, and compares what they compute."""
