@@ -4,7 +4,7 @@ project(mixgemm LANGUAGES CXX)
 option(MIXGEMM_CUDA "Build the GPU kernels" ON)
 option(MIXGEMM_TESTS "Build the C++ tests for the GPU" OFF)
 option(MIXGEMM_EMULATOR "Build the C++ tests and the Python module on the emulator" OFF)
-set(MIXGEMM_KERNELS "" CACHE STRING "Build only the GEMM kernels whose names match this regex")
+set(MIXGEMM_KERNELS "" CACHE STRING "The GEMM kernels to prebuild: all, or a regex")
 set(MIXGEMM_TEST_FILES "" CACHE STRING "Build only the C++ test files whose paths match this regex")
 set(MIXGEMM_STRICT AUTO CACHE STRING "Fail on register spills and serialized wgmma: ON, OFF or AUTO")
 
@@ -22,7 +22,7 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m pybind11 --cmakedir
                 OUTPUT_VARIABLE pybind11_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(pybind11 CONFIG REQUIRED)
 
-include(cmake/Instances.cmake)
+include(cmake/Kernels.cmake)
 set(MIXGEMM_INCLUDE_DIRS "${PROJECT_SOURCE_DIR}/csrc" "${PROJECT_SOURCE_DIR}/csrc/include")
 file(GLOB MIXGEMM_DEVICE_SOURCES CONFIGURE_DEPENDS csrc/device/*.cu csrc/device/*.cpp)
 file(GLOB MIXGEMM_BINDING_SOURCES CONFIGURE_DEPENDS csrc/bindings/*.cpp)
@@ -30,14 +30,9 @@ file(GLOB MIXGEMM_BINDING_SOURCES CONFIGURE_DEPENDS csrc/bindings/*.cpp)
 if(MIXGEMM_CUDA)
   include(cmake/Cuda.cmake)
 
-  # Objects, not an archive: nothing refers to a GEMM instance, which registers itself when loaded.
-  add_library(kernels OBJECT ${MIXGEMM_DEVICE_SOURCES})
-  mixgemm_set_architectures(default ${MIXGEMM_DEVICE_SOURCES})
-  foreach(family IN LISTS MIXGEMM_FAMILIES)
-    mixgemm_instances(instances "${MIXGEMM_KERNELS}" ${family})
-    mixgemm_set_architectures(${family} ${instances})
-    target_sources(kernels PRIVATE ${instances})
-  endforeach()
+  # Objects, not an archive: nothing refers to a GEMM kernel, which registers itself when loaded.
+  add_library(kernels OBJECT ${prebuilt_kernels} ${MIXGEMM_DEVICE_SOURCES})
+  mixgemm_set_architectures(${prebuilt_kernels} ${MIXGEMM_DEVICE_SOURCES})
   target_include_directories(kernels PUBLIC ${MIXGEMM_INCLUDE_DIRS})
   target_include_directories(kernels SYSTEM PUBLIC ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
   target_compile_options(kernels PUBLIC "$<$<COMPILE_LANGUAGE:CUDA>:${MIXGEMM_CUDA_OPTIONS}>"

@@ -12,13 +12,13 @@ from scipy.optimize import least_squares
 
 from bench import tables
 from bench.layers import FORMATS
+from mixgemm.catalog.kernels import all_kernels
 from mixgemm.dispatch import cost, named_gpu, parse_tile
-from mixgemm.dispatch.kernels import kernels
-from mixgemm.dispatch.legal import tile_kernels
-from mixgemm.dispatch.planning import quantized_problem
+from mixgemm.dispatch.problem import quantized_problem
+from mixgemm.dispatch.tile_arrays import Values, tile_arrays, tile_name
 from mixgemm.tuning.timer import Times
 
-Key = tuple[str, int]  # a kernel's name, and the weights' bits
+Key = str  # a row of costs.csv
 
 SHARPNESS = 6  # how much more a tile counts for being near its cell's best
 FAMILY_PULL, KERNEL_PULL = 0.02, 0.03  # towards weights of one, and towards the family's
@@ -29,11 +29,11 @@ BOUNDS = {"dram": (0.8, 1.0), "tensor_cores": (0.95, np.inf)}
 
 class Samples(NamedTuple):
     keys: list[Key]
-    cells: cost.Values  # the number of each sample's cell
-    terms: cost.Values
-    log_times: cost.Values
+    cells: Values  # the number of each sample's cell
+    terms: Values
+    log_times: Values
 
-    def excess(self) -> cost.Values:
+    def excess(self) -> Values:
         """Each sample's time over its cell's best, as a logarithm."""
         best = np.full(int(self.cells.max()) + 1, np.inf)
         np.minimum.at(best, self.cells.astype(int), self.log_times)
@@ -45,31 +45,30 @@ def read_samples(rows: Sequence[tables.Row]) -> Samples:
     return Samples(list(keys), np.array(cells), np.array(terms).T, np.log(times))
 
 
-def _samples(rows: Sequence[tables.Row]) -> Iterator[tuple[Key, int, cost.Values, float]]:
+def _samples(rows: Sequence[tables.Row]) -> Iterator[tuple[Key, int, Values, float]]:
     by_cell = tables.group((row for row in rows if row["tile"]), tables.SWEEP.cell)
     for number, ((format, layer, arch, m), timed) in enumerate(by_cell.items()):
         bits, group_size, quantize_input = FORMATS[format]
         n, k = map(int, layer.split("x"))
-        problem = quantized_problem(m, n, k, bits, group_size)._replace(
-            input=quantize_input or "float"
-        )
+        problem = quantized_problem(m, n, k, bits, group_size, quantize_input=quantize_input)
         gpu = named_gpu("H100")._replace(arch=arch)
-        counted, kernel_of = cost.count_terms(problem, gpu), tile_kernels(problem, gpu)
-        places = {tile: i for i, tile in enumerate(counted.tiles)}
+        arrays = tile_arrays(problem, gpu)
+        counted = cost.count_terms(problem, gpu, arrays, m)
+        places = {tile: i for i, tile in enumerate(arrays.tiles)}
         for row in timed:
             if (tile := parse_tile(row["tile"])) in places:
                 time = Times(row["chained_us"], row["isolated_us"]).both
-                yield (kernel_of[tile].name, bits), number, counted.terms[:, places[tile]], time
+                yield arrays.names[places[tile]], number, counted.terms[:, places[tile]], time
 
 
 def fit_weights(
-    terms: cost.Values,
-    log_times: cost.Values,
-    importance: cost.Values,
-    prior: cost.Values,
+    terms: Values,
+    log_times: Values,
+    importance: Values,
+    prior: Values,
     pull: float,
-) -> cost.Values:
-    def residuals(logs: cost.Values) -> cost.Values:
+) -> Values:
+    def residuals(logs: Values) -> Values:
         errors = np.log(cost.combine(terms * np.exp(logs)[:, None])) - log_times
         return np.concatenate([errors * importance, pull * (logs - np.log(prior))])
 
@@ -79,7 +78,7 @@ def fit_weights(
     return np.asarray(np.exp(logs))
 
 
-def fit(samples: Samples) -> dict[Key, cost.Values]:
+def fit(samples: Samples) -> dict[Key, Values]:
     """Only the order within a cell matters, so an error that all its tiles share is forgiven."""
     importance, cells = np.exp(-SHARPNESS / 2 * samples.excess()), samples.cells.astype(int)
     members, families = defaultdict(list), defaultdict(list)
@@ -87,7 +86,7 @@ def fit(samples: Samples) -> dict[Key, cost.Values]:
         members[key].append(index)
         families[_family(key)].append(index)
 
-    def fit_to(chosen: list[int], prior: cost.Values, pull: float) -> cost.Values:
+    def fit_to(chosen: list[int], prior: Values, pull: float) -> Values:
         targets = (samples.log_times - shared[cells])[chosen]
         return fit_weights(samples.terms[:, chosen], targets, importance[chosen], prior, pull)
 
@@ -103,23 +102,24 @@ def fit(samples: Samples) -> dict[Key, cost.Values]:
             * np.bincount(cells, errors * importance)
             / np.bincount(cells, importance).clip(1e-9)
         )
-    listed = {(kernel.name, bits) for kernel in kernels() for bits in kernel.bits}
+    listed = set(map(tile_name, all_kernels().values()))
     return {key: weights.get(key, priors[_family(key)]) for key in listed}
 
 
-def predict(samples: Samples, weights: dict[Key, cost.Values]) -> cost.Values:
+def predict(samples: Samples, weights: dict[Key, Values]) -> Values:
     return cost.combine(samples.terms * np.array([weights[key] for key in samples.keys]).T)
 
 
-def regrets(samples: Samples, weights: dict[Key, cost.Values]) -> cost.Values:
+def regrets(samples: Samples, weights: dict[Key, Values]) -> Values:
     """For each cell, the time of the model's choice over the best."""
     order = np.lexsort((predict(samples, weights), samples.cells))
     _, firsts = np.unique(samples.cells[order], return_index=True)
     return np.asarray(np.exp(samples.excess()[order[firsts]]))
 
 
-def _family(key: Key) -> tuple[str, int]:
-    return key[0].partition(":")[0], key[1]
+def _family(key: Key) -> tuple[str, str]:
+    """And the kind of input."""
+    return key.partition("_")[0], key.rpartition("_")[2]
 
 
 def main() -> None:
@@ -129,8 +129,8 @@ def main() -> None:
     weights = fit(samples)
     with Path(cost.__file__).with_name("costs.csv").open("w", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(["kernel", "bits", *cost.TERMS])
-        writer.writerows([*key, *(f"{w:.3g}" for w in weights[key])] for key in sorted(weights))
+        writer.writerow(["tile", *cost.TERMS])
+        writer.writerows([key, *(f"{w:.3g}" for w in weights[key])] for key in sorted(weights))
     lost = regrets(samples, weights)
     print(f"The choice over the best: {lost.mean():.3f} in the mean, {lost.max():.2f} at worst")
 

@@ -19,6 +19,7 @@ from bench.weights import RandomWeight
 from mixgemm.dispatch import Gpu, Problem
 from mixgemm.dispatch.cost import estimate
 from mixgemm.dispatch.legal import tile_kernels
+from mixgemm.dispatch.tile_arrays import tile_arrays
 from mixgemm.ops.linear import problem_of
 from mixgemm.tuning.recorders import Step
 from mixgemm.tuning.timer import Times
@@ -63,10 +64,11 @@ def random_shapes() -> list[Shape]:
 
 def candidates(problem: Problem, gpu: Gpu) -> tuple[list[mg.Tile], float]:
     """The model's favourites, with room for every plausible kernel, and its best time."""
-    costs, kernels = estimate(problem, gpu), tile_kernels(problem, gpu)
-    times, seen, turns = costs.microseconds, Counter[object](), {}
+    arrays, kernels = tile_arrays(problem, gpu), tile_kernels(problem, gpu)
+    times = estimate(problem, gpu, arrays, problem.m).microseconds
+    seen, turns = Counter[object](), {}
     for index in np.argsort(times):
-        tile = costs.tiles[index]
+        tile = arrays.tiles[index]
         seen[kernels[tile]] += 1
         if times[index] <= SLOWEST * times.min() and seen[kernels[tile]] <= MAX_OF_A_KERNEL:
             turns[tile] = times[index] * 1.015 ** seen[kernels[tile]]

@@ -11,7 +11,7 @@ from bench.contest import Entry, Layer
 from bench.layers import FLOAT_FORMATS, FORMATS, INTEGER_FORMATS
 from mixgemm.arrays import native
 from mixgemm.dispatch import Tile, choose_tile, ranked_tiles
-from mixgemm.gpu.launchers import LAUNCHERS
+from mixgemm.gpu import call_cache
 from mixgemm.ops.linear import problem_of
 
 
@@ -53,12 +53,12 @@ def _best_of_family(layer: Layer, x: torch.Tensor, family: str) -> Entry | None:
 def held_to_sm80() -> Iterator[None]:
     """`linear` must not reuse a launch that it planned on the other side of the limit."""
     native().limit_architecture(80)
-    LAUNCHERS.clear()
+    call_cache.forget()
     try:
         yield
     finally:
         native().limit_architecture(0)
-        LAUNCHERS.clear()
+        call_cache.forget()
 
 
 def _on_sm80(layer: Layer, x: torch.Tensor) -> Entry:

@@ -34,7 +34,8 @@ set(MIXGEMM_GENCODE_wgmma ${hopper})
 # This family uses nothing of Hopper's, so one pass of the front end serves every architecture.
 set(MIXGEMM_GENCODE_mma "-gencode=arch=compute_80,code=[sm_80,sm_90,compute_80]")
 
-set(MIXGEMM_CUDA_OPTIONS
+# catalog/source.py says why multiply-adds are not contracted.
+set(MIXGEMM_CUDA_OPTIONS --fmad=false
     --expt-relaxed-constexpr -Xfatbin=-compress-all -Xptxas=-warn-spills -Xcompiler=-Wall)
 
 # Another release allocates registers differently, which should not stop its user's installation.
@@ -45,11 +46,15 @@ if(MIXGEMM_STRICT)
   list(PREPEND CMAKE_CUDA_COMPILER_LAUNCHER sh "${CMAKE_CURRENT_LIST_DIR}/reject_slow_code.sh")
 endif()
 
-# Compiles the .cu files among those that follow FAMILY for that family's architectures.
-function(mixgemm_set_architectures family)
-  if(NOT DEFINED MIXGEMM_GENCODE_${family})
-    set(family default)
-  endif()
+# Compiles each .cu file among the arguments for its architectures. A generated file is named after
+# its family.
+function(mixgemm_set_architectures)
   list(FILTER ARGN INCLUDE REGEX "\\.cu$")
-  set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS "${MIXGEMM_GENCODE_${family}}")
+  foreach(source IN LISTS ARGN)
+    set(family default)
+    if(source MATCHES "/(mma|wgmma)_[0-9]+\\.cu$")
+      set(family ${CMAKE_MATCH_1})
+    endif()
+    set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS "${MIXGEMM_GENCODE_${family}}")
+  endforeach()
 endfunction()

@@ -1,20 +1,14 @@
 """scikit-build-core's build backend, asking for a CUDA compiler only where the machine has none."""
 
-import os
-import sys
-
 from scikit_build_core import build
 from scikit_build_core.build import *  # noqa: F403
-from toolkit import PYPI_COMPILER, users_nvcc
+from toolkit import PYPI_COMPILER, builds_kernels, users_nvcc
 
 Settings = dict[str, str | list[str]] | None
 
 
 def compiler_requirements() -> list[str]:
-    switched_off = os.environ.get("MIXGEMM_CUDA", "").lower() in ("off", "no", "false", "0")
-    if sys.platform != "linux" or switched_off or users_nvcc():
-        return []
-    return [PYPI_COMPILER]
+    return [PYPI_COMPILER] if builds_kernels() and not users_nvcc() else []
 
 
 def get_requires_for_build_wheel(config_settings: Settings = None) -> list[str]:  # type: ignore[no-redef]

@@ -16,10 +16,16 @@ OLDEST_RELEASE = (12, 5)
 PYPI_COMPILER = "cuda-toolkit[nvcc,cccl]==13.0.*"
 
 
-def is_recent_enough(nvcc: str) -> bool:
+def builds_kernels() -> bool:
+    switched_off = os.environ.get("MIXGEMM_CUDA", "").lower() in ("off", "no", "false", "0")
+    return sys.platform == "linux" and not switched_off
+
+
+def release_of(nvcc: str) -> tuple[int, ...]:
+    """Empty if the program does not say."""
     banner = subprocess.run([nvcc, "--version"], capture_output=True, text=True).stdout
     release = re.search(r"release (\d+)\.(\d+)", banner)
-    return release is not None and (int(release[1]), int(release[2])) >= OLDEST_RELEASE
+    return tuple(map(int, release.groups())) if release else ()
 
 
 def users_nvcc() -> str | None:
@@ -29,7 +35,7 @@ def users_nvcc() -> str | None:
     homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH")]
     places = [f"{home}/bin/nvcc" for home in homes if home] + ["nvcc", "/usr/local/cuda/bin/nvcc"]
     found = filter(None, map(shutil.which, places))
-    return next(filter(is_recent_enough, found), None)
+    return next((nvcc for nvcc in found if release_of(nvcc) >= OLDEST_RELEASE), None)
 
 
 def pypi_nvcc() -> str | None:

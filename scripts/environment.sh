@@ -8,8 +8,12 @@ export PATH="$PWD/.venv/bin:$PATH"
 
 # Builds in a folder that lasts, so that no kernel is compiled twice. Takes pip's arguments.
 install_mixgemm() {
-  echo "Installing into .venv. The first build takes 10 minutes or more on two cores."
-  pip install --quiet "pip>=24" "scikit-build-core>=0.11" "pybind11>=2.13" "cmake>=3.26" ninja
+  echo "Installing into .venv. The first build takes about two minutes on two cores."
+  pip install --quiet "pip>=24" "scikit-build-core>=1.2" "pybind11>=2.13" "cmake>=3.26" ninja
   python cmake/backend.py | xargs -r pip install --quiet
-  pip install --quiet --no-build-isolation -Cbuild-dir=build "$@"
+  # Of all that pip and the build print, only Ninja's count of compiled files and errors are shown.
+  local log=build/install.log
+  mkdir -p build
+  pip install --verbose --no-build-isolation -Cbuild-dir=build "$@" 2>&1 | tee "$log" |
+    sed -nu 's/^ *\(\[[0-9]*\/[0-9]*\]\) .*[ /]\([^ /]*\)$/\1 \2/p' || { tail -n 60 "$log" && false; }
 }

@@ -35,8 +35,8 @@ target_compile_options(test_options INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
 target_link_libraries(test_options INTERFACE gtest_main)
 
 if(MIXGEMM_TESTS AND MIXGEMM_CUDA)
-  add_executable(gpu_tests ${MIXGEMM_TEST_SOURCES})
-  mixgemm_set_architectures(default ${MIXGEMM_TEST_SOURCES})
+  add_executable(gpu_tests ${MIXGEMM_TEST_SOURCES} ${sampled_kernels})
+  mixgemm_set_architectures(${MIXGEMM_TEST_SOURCES} ${sampled_kernels})
   target_link_libraries(gpu_tests PRIVATE kernels test_options)
 endif()
 

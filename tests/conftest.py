@@ -1,6 +1,7 @@
 """Decides where the tests marked `gpu` run: on a GPU, on the emulator, or nowhere."""
 
 import functools
+import os
 import sys
 
 import pytest
@@ -14,10 +15,27 @@ def pytest_addoption(parser):
         "--require-gpu", action="store_true", help="fail the gpu tests if no GPU is usable"
     )
     parser.addoption(
+        "--every-kernel", action="store_true", help="test the whole catalog, not a sample of it"
+    )
+    parser.addoption(
         "--cpp-tests",
         default="build/bin",
         help="the folder that holds the C++ test programs (default: %(default)s)",
     )
+
+
+def pytest_configure(config):
+    """The tests share a kernel cache of their own, and leave the user's alone."""
+    os.environ.setdefault("MIXGEMM_CACHE_DIR", str(config.rootpath / "build" / "kernel-cache"))
+
+
+def pytest_generate_tests(metafunc):
+    if "kernel_name" in metafunc.fixturenames:
+        from mixgemm.catalog import kernels, selections
+
+        every = metafunc.config.getoption("--every-kernel")
+        names = kernels.all_kernels() if every else [k.name for k in selections.sample()]
+        metafunc.parametrize("kernel_name", names)
 
 
 @functools.cache

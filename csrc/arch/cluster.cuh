@@ -6,7 +6,7 @@
 
 namespace mixgemm::arch {
 
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ == 900
 inline constexpr bool kHasClusters = true;
 #else
 inline constexpr bool kHasClusters = false;

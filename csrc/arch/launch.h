@@ -17,10 +17,10 @@ struct Launch {
   int shared_bytes = 0;
   Stream stream = nullptr;
   int cluster = 1;  // blocks along x
-  // May start before the kernel ahead of it ends, where the code has pdl_wait.
+  // May start before the previous kernel ends, if the code is Hopper's and so has pdl_wait.
   bool pdl = false;
-  // Leaves L1 all the memory that one block does not need. An SM keeps its division while any block
-  // is on it, so that of a short kernel would otherwise pass to the next.
+  // Asks for the smallest shared-memory carve-out. An SM keeps its carve-out while any block is on
+  // it, so under PDL a short kernel's would otherwise shrink the L1 of the next one.
   bool prefers_l1 = false;
 };
 
@@ -33,11 +33,14 @@ class Kernel {
   template <class Params>
   explicit Kernel(void (*function)(Params)) : function_(reinterpret_cast<const void*>(function)) {}
 
+  // The runtime takes a loaded kernel's handle in place of a function.
+  explicit Kernel(cudaKernel_t handle) : function_(handle) {}
+
   // Whether the code that this device loaded has Hopper's instructions. Another GPU, even a later
   // one, runs the sm_80 code.
   bool has_hopper_code() const {
     const int limit = architecture_limit.load(std::memory_order_relaxed);
-    return loaded_architecture() >= 90 && (limit == 0 || limit >= 90);
+    return loaded_architecture() == 90 && (limit == 0 || limit >= 90);
   }
 
   template <class Params>
@@ -52,7 +55,7 @@ class Kernel {
       attributes[count].id = cudaLaunchAttributeClusterDimension;
       attributes[count++].val.clusterDim = {static_cast<unsigned>(launch.cluster), 1, 1};
     }
-    if (launch.prefers_l1) {
+    if (launch.prefers_l1 && has_carveout_attribute()) {
       attributes[count].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
       attributes[count++].val.sharedMemCarveout = cudaSharedmemCarveoutMaxL1;
     }
@@ -68,6 +71,11 @@ class Kernel {
 
  private:
   static constexpr int kMaxDevices = 64;
+
+  static bool has_carveout_attribute() {
+    static const bool recent = driver_version() >= 12050;
+    return recent;
+  }
 
   // The first use on a device also lets the kernel have all of an SM's shared memory.
   int loaded_architecture() const {

@@ -21,7 +21,7 @@ __device__ inline Word4 load_streaming(const void* from) {
 // A hint to bring a multiple of 16 bytes into L2. Only Hopper has an engine for it.
 __device__ inline void prefetch_to_l2([[maybe_unused]] const void* from,
                                       [[maybe_unused]] int bytes) {
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ == 900
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 #endif
 }

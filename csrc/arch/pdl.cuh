@@ -8,7 +8,7 @@ namespace mixgemm::arch {
 
 // The next kernel may start once every block of this one has called this or exited.
 __device__ inline void pdl_trigger() {
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ == 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
@@ -16,7 +16,7 @@ __device__ inline void pdl_trigger() {
 // Waits until the previous kernels have finished and their writes are visible. Every block must
 // call it. Before that, the only global memory that it may read is weights, and it may write none.
 __device__ inline void pdl_wait() {
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ == 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
@@ -29,7 +29,7 @@ struct Pacer {
   __device__ void wait_until(int) const {}
 };
 
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ == 900
 template <>
 struct Pacer<true> {
   const uint32_t start = clock();

@@ -1,4 +1,4 @@
-// The product, and the list of its compiled kernels.
+// A planned `linear` call.
 #include "device/linear.h"
 
 #include "arch/launch.h"
@@ -9,24 +9,10 @@ namespace {
 
 using namespace py::literals;
 
-constexpr auto kFamilyNames = std::to_array<std::string_view>({"decode", "mma", "wgmma", "dp4a"});
 constexpr auto kInputNames =
     std::to_array<std::string_view>({"float", "int8_row", "int8_block128"});
 constexpr auto kActivationNames =
     std::to_array<std::string_view>({"", "silu", "gelu", "gelu_tanh"});
-
-Shape shape_of(py::handle extents) {
-  const auto [m, n, k] = extents.cast<std::array<int, 3>>();
-  return {m, n, k};
-}
-
-py::tuple tuple_of(Shape shape) { return py::make_tuple(shape.m, shape.n, shape.k); }
-
-Tile tile_of(py::handle tile) {
-  return {parse_name<Family>(tile.attr("family").cast<std::string>(), kFamilyNames),
-          shape_of(tile.attr("threadblock")), shape_of(tile.attr("warp")),
-          tile.attr("stages").cast<int>(), tile.attr("split_k").cast<int>()};
-}
 
 struct DeviceLinear {
   Linear linear;
@@ -45,10 +31,17 @@ struct DeviceLinear {
         as_stream(stream));
     return true;
   }
+
+  // The same call on another number of rows.
+  DeviceLinear resized(int m, const Gemm& gemm, bool fuses_quantizer) const {
+    LinearForm form = linear.form();
+    form.m = m, form.fuses_quantizer = fuses_quantizer;
+    return {Linear(form, gemm), device, architecture_limit};
+  }
 };
 
-DeviceLinear plan_linear(const WeightStorage& weight, py::handle tile, const View& x, int k,
-                         const std::string& input, bool may_fuse_quantizer,
+DeviceLinear plan_linear(const WeightStorage& weight, const Gemm& gemm, const View& x, int k,
+                         const std::string& input, bool fuses_quantizer,
                          const std::optional<View>& bias, const Name& activation, bool gated,
                          const std::optional<View>& residual, const View& out) {
   const auto& [pointer, shape, strides, dtype, device] = x;
@@ -67,37 +60,28 @@ DeviceLinear plan_linear(const WeightStorage& weight, py::handle tile, const Vie
                         .k = k,
                         .x = matrix_of(x),
                         .quantization = parse_name<Quantization>(input, kInputNames),
-                        .may_fuse_quantizer = may_fuse_quantizer,
+                        .fuses_quantizer = fuses_quantizer,
                         .epilogue = epilogue};
-  const DeviceGuard guard(device);
-  return {Linear(form, tile_of(tile)), device};
-}
-
-py::list list_kernels() {
-  py::list kernels;
-  for (const GemmKernel& kernel : gemm_kernels())
-    kernels.append(py::dict(
-        "family"_a = kFamilyNames[static_cast<int>(kernel.tile.family)],
-        "threadblock"_a = tuple_of(kernel.tile.threadblock), "warp"_a = tuple_of(kernel.tile.warp),
-        "stages"_a = kernel.tile.stages, "input"_a = kScalarNames[static_cast<int>(kernel.input)],
-        "bits"_a = kernel.bits, "mode"_a = kScaleModeNames[static_cast<int>(kernel.mode)],
-        "max_warps"_a = kernel.max_warps));
-  return kernels;
+  return {Linear(form, gemm), device};
 }
 
 const Registration registration([](py::module_& module) {
   py::class_<DeviceLinear>(module, "Linear")
-      .def(py::init(&plan_linear), "weight"_a, "tile"_a, "x"_a, "k"_a, "input"_a,
-           "may_fuse_quantizer"_a, "bias"_a, "activation"_a, "gated"_a, "residual"_a, "out"_a)
+      .def(py::init(&plan_linear), "weight"_a, "gemm"_a, "x"_a, "k"_a, "input"_a,
+           "fuses_quantizer"_a, "bias"_a, "activation"_a, "gated"_a, "residual"_a, "out"_a)
       .def_property_readonly("scratch_bytes",
                              [](const DeviceLinear& self) { return self.linear.scratch_bytes(); })
-      .def_property_readonly("shared_bytes",
+      .def_property_readonly("resources",
                              [](const DeviceLinear& self) {
-                               const DeviceGuard guard(self.device);
-                               return self.linear.shared_bytes();
+                               const auto [threads, registers, shared_bytes] =
+                                   self.linear.resources();
+                               return py::make_tuple(threads, registers, shared_bytes);
                              })
+      .def("resized", &DeviceLinear::resized)
       .def("launch", &DeviceLinear::launch, WithoutGil());
-  module.def("gemm_kernels", list_kernels);
+  module.def("kernels_can_read", [](const WeightStorage& weight, const View& x, int k) {
+    return Linear::kernels_can_read(weight, matrix_of(x), k);
+  });
 });
 
 }  // namespace

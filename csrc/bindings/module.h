@@ -67,8 +67,6 @@ Enum parse_name(const Name& name, const std::array<std::string_view, N>& names) 
 
 inline constexpr auto kScalarNames = std::to_array<std::string_view>(
     {"", "uint8", "int8", "int32", "float16", "bfloat16", "float32", "float64"});
-inline constexpr auto kScaleModeNames =
-    std::to_array<std::string_view>({"channel", "group", "group_zero", "small_group", "affine"});
 
 inline Scalar scalar_named(const Name& name) { return parse_name<Scalar>(name, kScalarNames); }
 

@@ -50,12 +50,13 @@ std::optional<GraphWatch> watch_captured_graph(int device, uintptr_t stream) {
 // "arch" is the architecture whose features are usable, which on Hopper may be less than its own.
 py::dict device_properties(int device) {
   arch::DeviceProperties p = arch::device_properties(device);
+  const int capability = p.arch;
   if (p.arch == 90) {
     const DeviceGuard guard(device);
     if (!runs_hopper_code()) p.arch = 80;
   }
-  return py::dict("name"_a = p.name, "arch"_a = p.arch, "sms"_a = p.sms,
-                  "shared_bytes_per_block"_a = p.shared_bytes_per_block,
+  return py::dict("name"_a = p.name, "arch"_a = p.arch, "capability"_a = capability,
+                  "sms"_a = p.sms, "shared_bytes_per_block"_a = p.shared_bytes_per_block,
                   "shared_bytes_per_sm"_a = p.shared_bytes_per_sm,
                   "threads_per_sm"_a = p.threads_per_sm, "l2_bytes"_a = p.l2_bytes,
                   "memory_bytes"_a = p.memory_bytes, "clock_hz"_a = p.clock_hz,

@@ -103,10 +103,7 @@ const Registration registration([](py::module_& module) {
       .def_property_readonly("columns_at", &WeightStorage::columns_at)
       .def_property_readonly("source_groups_at", &WeightStorage::source_groups_at)
       .def_property_readonly("record_bytes",
-                             [](const WeightStorage& self) { return self.shape.format.bytes(); })
-      .def_property_readonly("mode", [](const WeightStorage& self) {
-        return kScaleModeNames[static_cast<int>(self.shape.mode())];
-      });
+                             [](const WeightStorage& self) { return self.shape.format.bytes(); });
   define_conversion<pack_weight>(storage, "pack");
   define_conversion<unpack_weight>(storage, "unpack");
   storage.def("expand", expand, WithoutGil());

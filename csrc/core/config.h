@@ -1,23 +1,29 @@
-// What is compiled into a GEMM kernel.
+// What is compiled into a GEMM kernel: a tile, a weight format, an input type and a scheduler.
+// Main loops ask these types for their traits, and never name one. docs/formats.md lists the
+// traits.
 #pragma once
 
-#include "core/layout.h"
+#include "core/problem.h"
+#include "core/tile.h"
 
 namespace mixgemm {
 
-// A row of the kernel list.
-struct Spec {
-  Shape threadblock;
-  Shape warp;
-  int stages;
-  int max_warps;
-  int registers;  // of a thread that multiplies
+// A weight format: how a weight's codes are stored, and how they are scaled.
+template <class TheCode, class TheScales>
+struct Format {
+  using Code = TheCode;
+  using Scales = TheScales;
 };
 
-template <Spec TheSpec, class TheInput, int Bits, ScaleMode Mode>
+template <Spec TheSpec, class TheFormat, class TheInput, class TheScheduler>
 struct GemmConfig {
-  using Input = TheInput;  // Half, Bfloat16 or int8_t
+  using Code = typename TheFormat::Code;
+  using Scales = typename TheFormat::Scales;
+  using Input = TheInput;
+  using Element = typename Input::Element;
+  using Scheduler = TheScheduler;
 
+  static constexpr Spec kSpec = TheSpec;
   static constexpr int kBlockTokens = TheSpec.threadblock.m;
   static constexpr int kBlockChannels = TheSpec.threadblock.n;
   static constexpr int kBlockDepth = TheSpec.threadblock.k;
@@ -25,16 +31,28 @@ struct GemmConfig {
   static constexpr int kWarpChannels = TheSpec.warp.n;
   static constexpr int kWarpDepth = TheSpec.warp.k;
   static constexpr int kStages = TheSpec.stages;
-  static constexpr int kMaxWarps = TheSpec.max_warps;
   static constexpr int kRegisters = TheSpec.registers;
-  static constexpr int kBits = Bits;
-  static constexpr ScaleMode kMode = Mode;
-
-  static constexpr bool kInteger = kScalarOf<Input> == Scalar::kInt8;
-  static constexpr bool kGrouped = Mode != ScaleMode::kChannel;
-  // A group may end within a chunk.
-  static constexpr bool kFineGroups = Mode == ScaleMode::kSmallGroup || Mode == ScaleMode::kAffine;
   static constexpr int kTokenTiles = ceil_div(kWarpTokens, 8);  // an MMA is 8 tokens wide
+
+  static constexpr int kBits = Code::kBits;
+  // The main loop reads a record for each group.
+  static constexpr bool kGroupScales = Scales::kMinGroupDepth > 0;
+  // A group may end within a chunk.
+  static constexpr bool kFineGroups = kGroupScales && Scales::kMinGroupDepth < kChunkDepth;
+  // With quantized input, the MMA's accumulators are scaled into float32 after every chunk.
+  static constexpr bool kDrainsEachChunk = kGroupScales || Input::kDrainsEachChunk;
+
+  static constexpr bool accepts(const Problem& problem) {
+    return problem.weight.bits == kBits && Scales::accepts(problem.weight) &&
+           Input::accepts(problem.x) &&
+           (!Input::kQuantized || kDrainsEachChunk || problem.weight.k <= kMaxExactDepth);
+  }
+};
+
+// What the epilogue must still do to a main loop's accumulators.
+struct OutputScaling {
+  bool channel_scales = false;  // multiply by the weight's `channel_scales`
+  float unit = 1;               // and by this
 };
 
 }  // namespace mixgemm

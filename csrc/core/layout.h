@@ -8,8 +8,8 @@
 // [strip][atom], so a strip is one contiguous stream.
 //
 // An atom is eight lines of 64 bytes (int4), or eight for the lower channels and then eight for the
-// upper ones (int8). A line holds one 16-byte unit a step, swizzled so that ldmatrix meets no bank
-// twice:
+// upper ones (int8). A line holds one 16-byte unit per step, swizzled so that ldmatrix meets no
+// bank twice:
 //
 //              bytes 0     16       32       48
 //   lines 0, 1     | step 0 | step 1 | step 2 | step 3 |
@@ -66,7 +66,9 @@ struct RecordFormat {
   Scalar zeros = Scalar::kNone;    // the same, or uint8 below 2^bits
   Scalar offsets = Scalar::kNone;  // as scales
 
-  // The zero where there is no plane of them.
+  constexpr bool operator==(const RecordFormat&) const = default;
+
+  // The zero point where there is no plane of them.
   constexpr int default_zero(int bits) const {
     return offsets == Scalar::kNone ? 1 << (bits - 1) : 0;
   }
@@ -83,17 +85,8 @@ struct RecordFormat {
   constexpr int bytes() const { return offsets_at() + kStripChannels * size_of(offsets); }
 };
 
-// What a main loop does about scales. Each is a compile-time policy.
-enum class ScaleMode : uint8_t {
-  kChannel,     // nothing: no scales, or one a channel, which the epilogue applies
-  kGroup,       // a 16-bit scale for each group of whole chunks
-  kGroupZero,   // the same, with integer zero points
-  kSmallGroup,  // a 16-bit scale for each 32 or 64 columns, with or without integer zero points
-  kAffine,      // any multiple of 16 as the group, any types, fractional zeros and offsets
-};
-
-// The power of two that a grouped channel keeps in `channel_scales`. Divided by it, weights up to
-// `largest` (the most that |scale| * (2^bits + |zero|) + |offset| reaches in the channel) sit at
+// The power of two that a channel with groups keeps in `channel_scales`. Divided by it, weights up
+// to `largest` (the most that |scale| * (2^bits + |zero|) + |offset| reaches in the channel) sit at
 // the top of float16's range, far from its subnormals.
 constexpr float channel_factor(float largest) {
   float factor = 0x1p-120f;
@@ -113,7 +106,7 @@ struct PackedWeight {
   int bits;
   int group_size;  // a multiple of 16, and of 128 if there is one group; 0 without groups
   RecordFormat format;
-  bool small_bfloat16_scales = false;  // all under 2 in magnitude, which allows a shorter loop
+  bool small_bfloat16_scales = false;  // all under 2 in magnitude, which saves a multiplication
 
   constexpr int pairs() const { return pair_count(n); }
   constexpr int strips() const { return strip_count(n); }
@@ -121,14 +114,6 @@ struct PackedWeight {
   constexpr int groups() const { return group_size ? ceil_div(k, group_size) : 0; }
   constexpr int64_t strip_code_bytes() const { return int64_t{chunks()} * chunk_bytes(bits); }
   constexpr int64_t strip_record_bytes() const { return int64_t{groups()} * format.bytes(); }
-
-  constexpr ScaleMode mode() const {
-    if (group_size == 0) return ScaleMode::kChannel;
-    if (!format.is_compact()) return ScaleMode::kAffine;
-    if (group_size == kSmallGroupDepth || group_size == kAtomDepth) return ScaleMode::kSmallGroup;
-    if (group_size % kChunkDepth) return ScaleMode::kAffine;
-    return format.zeros == Scalar::kNone ? ScaleMode::kGroup : ScaleMode::kGroupZero;
-  }
 };
 
 }  // namespace mixgemm

@@ -21,7 +21,14 @@ struct Activations {
   Scalar type;
   Quantization quantization = Quantization::kNone;
   const float* block_scales = nullptr;  // [chunks][block_scale_stride(m)], 16-byte aligned
+
+  constexpr bool awaits_quantizing() const {
+    return quantization != Quantization::kNone && size_of(type) > 1;
+  }
 };
+
+// An int32 holds 127 * 128 * K up to this K.
+inline constexpr int kMaxExactDepth = 1 << 17;
 
 constexpr int block_scale_stride(int m) { return round_up(m, 4); }
 

@@ -6,9 +6,9 @@
 
 namespace mixgemm {
 
-// Activations that have yet to be quantized would queue, on their way to the quantizer and back,
-// behind one burst of requests for weights. So for about as long as that kernel takes, the integer
-// path asks for them at a steady pace.
+// With int8 input, a quantizing kernel runs just before the GEMM. If the GEMM requested its first
+// weights in one burst, the quantizer's loads and stores would queue behind them. So the GEMM
+// spreads those requests over about as many cycles as the quantizer takes.
 inline constexpr int kPacedCycles = 4096;
 
 struct Range {
@@ -57,9 +57,17 @@ class TileOrder {
   Divisor band_tiles_, last_band_;
 };
 
-// A block's place: its corner of the output, and its rank among those that divide K there.
-struct BlockPosition {
-  int first_token, first_strip, rank;
+// One block's unit of work, as a scheduler hands it out.
+struct WorkTile {
+  int first_token;
+  int end_token;  // of the whole product; the tile's rows from here on do not exist
+  int first_strip;
+  int rank;      // among the blocks that divide K
+  Range chunks;  // this block's part of K
+
+  constexpr Range columns() const {
+    return {chunks.first * kChunkDepth, chunks.count * kChunkDepth};
+  }
 };
 
 // Where a warp works within its block.
@@ -67,8 +75,8 @@ struct WarpPosition {
   int token, strip, slice;
 };
 
-// How a block adds up its sums in shared memory; see threadblock/block_reduction.cuh. Sizes and
-// places count pairs of floats.
+// How a block adds up its warps' accumulators in shared memory; see
+// threadblock/block_reduction.cuh. Sizes and places count pairs of floats.
 struct ReductionLayout {
   Divisor columns;   // threads side by side along a token's row
   int rows_at_once;  // and one below the other
@@ -82,8 +90,13 @@ struct ReductionLayout {
   constexpr int bytes() const { return (barrier_at + 2) * sizeof(Float2); }
 };
 
-// The argument of every GEMM kernel. What a block needs to request its weights comes first, since
-// each line of the constant cache is a miss of its own.
+// The workspace of a split-K without clusters is [rank][token][pair of channels].
+constexpr int64_t workspace_index(const Problem& problem, int rank, int token, int pair) {
+  return (int64_t{rank} * problem.m + token) * problem.weight.strips() * kStripPairs + pair;
+}
+
+// The argument of every GEMM kernel. What a block needs to request its weights comes first, because
+// every further line of the constant cache costs another miss.
 struct Schedule {
   Divisor warps_n;
   int slices;  // warps that divide K within a block
@@ -97,9 +110,7 @@ struct Schedule {
   Divisor group_steps;
   int record_bytes;
   Problem problem;
-  const float* output_scales;  // the channel scales if the epilogue applies them, else null
-  Float2* workspace;           // for a split-K without clusters, else null
-  float sum_unit;              // what a sum of one is worth, before those scales
+  Float2* workspace;  // for a split-K without clusters, else null
   int pairs;
   int block_tokens;
   Divisor split;  // blocks that divide K
@@ -108,20 +119,9 @@ struct Schedule {
   int plain_output;    // the same, with no activation, gate, residual or workspace
   ReductionLayout reduction;
   TileOrder order;
+  int work_tiles;  // the output's tiles, times the split
 
   constexpr int group_of_step(int step) const { return group_steps.quotient(step); }
-
-  constexpr BlockPosition block(int index) const {
-    const TileOrder::Position tile = order[split.quotient(index)];
-    return {tile.token_tile * block_tokens, tile.channel_tile * block_strips,
-            split.remainder(index)};
-  }
-
-  // The block's part of K.
-  constexpr Range columns(const BlockPosition& block) const {
-    const Range own = chunks[block.rank];
-    return {own.first * kChunkDepth, own.count * kChunkDepth};
-  }
 };
 
 }  // namespace mixgemm

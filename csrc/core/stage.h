@@ -13,7 +13,7 @@ namespace mixgemm {
 
 inline constexpr int kPanelBytes = 128;
 
-// Eight tokens' copies of a unit cover all the banks. This is the tensor copies' 128-byte swizzle.
+// Eight tokens' copies of a unit cover all the banks. This is TMA's 128-byte swizzle.
 constexpr int panel_offset(int token, int unit) {
   return token * kPanelBytes + 16 * (unit ^ (token & 7));
 }
@@ -31,7 +31,7 @@ struct StageLayout {
   int codes_at, records_at, scales_at, bytes;
   int strip_code_bytes, strip_record_bytes;
   int groups;
-  bool records_drift;  // a slice's record is not the same one of every stage
+  bool records_drift;  // a slice's record lies at a different place from stage to stage
 
   // Each part starts at a multiple of 128 bytes, and each stage at one of 1,024.
   constexpr StageLayout(const Problem& problem, const Shape& block) {

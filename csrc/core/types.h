@@ -31,8 +31,9 @@ enum class Scalar {
   kFloat64,
 };
 
+// One hexadecimal digit per type, from the right, so that device code needs a shift and no branch.
 constexpr int size_of(Scalar type) {
-  constexpr uint32_t kSizes = 0x84224110;  // a digit each: one shift, where a switch would branch
+  constexpr uint64_t kSizes = 0x84224110;
   return kSizes >> 4 * static_cast<int>(type) & 15;
 }
 
@@ -46,6 +47,19 @@ template <>
 inline constexpr Scalar kScalarOf<Bfloat16> = Scalar::kBfloat16;
 template <>
 inline constexpr Scalar kScalarOf<float> = Scalar::kFloat32;
+
+template <bool Condition, class IfTrue, class IfFalse>
+struct Selection {
+  using Type = IfTrue;
+};
+template <class IfTrue, class IfFalse>
+struct Selection<false, IfTrue, IfFalse> {
+  using Type = IfFalse;
+};
+
+// std::conditional_t, which NVRTC lacks.
+template <bool Condition, class IfTrue, class IfFalse>
+using Select = typename Selection<Condition, IfTrue, IfFalse>::Type;
 
 // Aligned to its size, up to 16 bytes, so that it moves in the widest loads and stores.
 template <class T, int N>

@@ -2,60 +2,55 @@
 
 #include <stdexcept>
 
+#include "device/families.h"
+
 namespace mixgemm {
 namespace {
 
-// 127 * 128 * K must fit int32.
-constexpr int kMaxExactDepth = 1 << 17;
 constexpr int kMaxSplit = 8;  // the largest portable cluster
 
-bool runs(const GemmKernel& kernel, const Tile& tile) {
-  const Tile& least = kernel.tile;
+bool runs(const Spec& spec, const Tile& tile) {
   const Shape &block = tile.threadblock, &warp = tile.warp;
-  if (tile.family != least.family || warp != least.warp) return false;
+  if (tile.family != spec.family || warp != spec.warp) return false;
   if (tile.split_k < 1 || tile.split_k > kMaxSplit) return false;
-  if (tile.family == Family::kMma) return block == least.threadblock && tile.stages == least.stages;
+  if (tile.family == Family::kMma) return block == spec.threadblock && tile.stages == spec.stages;
   if (block.m != warp.m || block.n % warp.n || block.k % warp.k) return false;
   // Warps that divide K take whole chunks, so that each stage starts one.
   if (block.k != warp.k && warp.k != kChunkDepth) return false;
-  const bool groups_of_four = tile.family == Family::kWgmma;
-  const int warps = block.n / warp.n * (block.k / warp.k) * (groups_of_four ? 4 : 1);
-  return warps >= 1 && warps <= kernel.max_warps &&
-         (groups_of_four ? tile.stages >= 2 : tile.stages == least.stages);
+  const int warps = tile.multiplying_warps();
+  return warps >= 1 && warps <= spec.max_warps &&
+         (tile.family == Family::kWgmma ? tile.stages >= 2 : tile.stages == spec.stages);
 }
 
-const GemmKernel& find_kernel(const Tile& tile, const Problem& problem) {
-  const bool integer = problem.x.quantization != Quantization::kNone;
-  const Scalar input = integer ? Scalar::kInt8 : problem.x.type;
-  if (input != problem.x.type && tile.family != Family::kDecode && tile.family != Family::kDp4a)
-    throw std::invalid_argument("tile: only decode and dp4a tiles quantize their input");
-  const ScaleMode mode = kernel_mode(problem);
-  for (const GemmKernel& kernel : gemm_kernels())
-    if (kernel.input == input && kernel.bits == problem.weight.bits && kernel.mode == mode &&
-        runs(kernel, tile))
-      return kernel;
-  throw std::invalid_argument("tile: this build has no kernel for it with these types and scales");
+const FamilyLauncher& launcher_of(Family family) {
+  if (family == Family::kMma) return kMmaLauncher;
+  return family == Family::kWgmma ? kWgmmaLauncher : kStreamingLauncher;
 }
 
 }  // namespace
 
-std::vector<GemmKernel>& gemm_kernels() {
-  static std::vector<GemmKernel> kernels;
-  return kernels;
+// The mma family is the same sm_80 code on every GPU, so it has no clusters.
+Gemm::Gemm(const arch::Kernel* kernel, const Spec& spec, const Tile& tile, bool hopper)
+    : kernel_(kernel),
+      spec_(spec),
+      tile_(tile),
+      splits_in_cluster_(hopper && tile.split_k > 1 && tile.family != Family::kMma) {
+  if (!runs(spec, tile)) throw std::invalid_argument("tile: its kernel cannot run it");
+  if (tile.family == Family::kWgmma && !hopper)
+    throw std::invalid_argument("tile: wgmma needs a Hopper GPU");
 }
 
-ScaleMode kernel_mode(const Problem& problem) {
-  const PackedWeight& weight = problem.weight;
-  const ScaleMode mode = weight.mode();
-  if (problem.x.quantization == Quantization::kNone) return mode;
-  if (mode == ScaleMode::kChannel &&
-      (problem.x.quantization == Quantization::kBlock || weight.k > kMaxExactDepth))
-    return ScaleMode::kGroup;
-  if (mode == ScaleMode::kSmallGroup) return ScaleMode::kAffine;
-  return mode == ScaleMode::kGroupZero && weight.bits == 8 ? ScaleMode::kAffine : mode;
+size_t Gemm::workspace_bytes(const Problem& problem) const {
+  if (tile_.split_k == 1 || splits_in_cluster_) return 0;
+  return workspace_index(problem, tile_.split_k, 0, 0) * sizeof(Float2);
 }
 
-Gemm::Gemm(const Tile& tile, const Problem& problem)
-    : tile_(tile), kernel_(find_kernel(tile, problem)) {}
+BlockResources Gemm::resources(const Problem& problem) const {
+  return launcher_of(tile_.family).resources(*this, problem);
+}
+
+void Gemm::launch(const Problem& problem, void* workspace, arch::Stream stream) const {
+  launcher_of(tile_.family).launch(*this, problem, workspace, stream);
+}
 
 }  // namespace mixgemm

@@ -10,20 +10,13 @@ constexpr int kVectorBytes = 16;
 constexpr int kVectorValues = 8;
 constexpr int kScratchAlignment = 128;
 
-bool kernels_can_read(const LinearForm& form) {
-  const Matrix& x = form.x;
-  return size_of(x.type) == 2 && !form.weight.gathered && x.column_stride == 1 &&
-         x.row_stride >= form.k && x.row_stride % kVectorValues == 0 &&
-         form.k % kVectorValues == 0 && reinterpret_cast<uintptr_t>(x.data) % kVectorBytes == 0;
-}
-
 }  // namespace
 
-Linear::Linear(const LinearForm& form, const Tile& tile)
+Linear::Linear(const LinearForm& form, const Gemm& gemm)
     : form_(form),
       prelude_(choose_prelude(form)),
       problem_(describe_problem(form, prelude_)),
-      gemm_(tile, problem_),
+      gemm_(gemm),
       makes_scales_(prelude_ == Prelude::kQuantize || size_of(form.x.type) > 2) {
   const size_t m = form.m;
   if (prelude_ != Prelude::kNone)
@@ -35,12 +28,18 @@ Linear::Linear(const LinearForm& form, const Tile& tile)
   scratch_bytes_ = workspace_at_ + gemm_.workspace_bytes(problem_);
 }
 
+bool Linear::kernels_can_read(const WeightStorage& weight, const Matrix& x, int k) {
+  return size_of(x.type) == 2 && !weight.gathered && x.column_stride == 1 && x.row_stride >= k &&
+         x.row_stride % kVectorValues == 0 && k % kVectorValues == 0 &&
+         reinterpret_cast<uintptr_t>(x.data) % kVectorBytes == 0;
+}
+
 Linear::Prelude Linear::choose_prelude(const LinearForm& form) {
   if (form.x.type == Scalar::kInt8)
     return form.weight.gathered ? Prelude::kGatherCodes : Prelude::kNone;
   if (form.quantization == Quantization::kNone)
-    return kernels_can_read(form) ? Prelude::kNone : Prelude::kPrepare;
-  return form.may_fuse_quantizer && kernels_can_read(form) ? Prelude::kNone : Prelude::kQuantize;
+    return kernels_can_read(form.weight, form.x, form.k) ? Prelude::kNone : Prelude::kPrepare;
+  return form.fuses_quantizer ? Prelude::kNone : Prelude::kQuantize;
 }
 
 Problem Linear::describe_problem(const LinearForm& form, Prelude prelude) {

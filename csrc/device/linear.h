@@ -14,7 +14,7 @@ struct LinearForm {
   // address, only the alignment matters.
   Matrix x;
   Quantization quantization;
-  bool may_fuse_quantizer;
+  bool fuses_quantizer;  // the GEMM kernel quantizes x, which kernels_can_read
   Epilogue epilogue;
 };
 
@@ -28,13 +28,18 @@ struct LinearAddresses {
   uint8_t* scratch;
 };
 
-// Planned once, on the device that will run it, and then launched from any thread.
+// Planned once, and then launched from any thread.
 class Linear {
  public:
-  Linear(const LinearForm& form, const Tile& tile);
+  Linear(const LinearForm& form, const Gemm& gemm);
+
+  // Whether the GEMM kernels can read a 16-bit x as it lies.
+  static bool kernels_can_read(const WeightStorage& weight, const Matrix& x, int k);
+
+  const LinearForm& form() const { return form_; }
 
   size_t scratch_bytes() const { return scratch_bytes_; }
-  int shared_bytes() const { return gemm_.shared_bytes(problem_); }
+  BlockResources resources() const { return gemm_.resources(problem_); }
 
   // On the current device. Neither synchronizes nor allocates.
   void launch(const LinearAddresses& addresses, arch::Stream stream) const;

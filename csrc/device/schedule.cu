@@ -2,7 +2,7 @@
 #include <stdexcept>
 
 #include "arch/launch.h"
-#include "device/schedule.h"
+#include "device/families.h"
 #include "kernel/sum_splits.cuh"
 
 namespace mixgemm {
@@ -11,10 +11,9 @@ namespace {
 
 ReductionLayout lay_out_reduction(const Tile& tile, int m, int writer_width, bool clustered) {
   const auto [block_m, block_n, block_k] = tile.threadblock;
-  const int slices = block_k / tile.warp.k, owners = clustered ? tile.split_k : 1;
-  const int warps = block_m / tile.warp.m * (block_n / tile.warp.n) * slices *
-                    (tile.family == Family::kWgmma ? 4 : 1);
-  const int columns = block_n / 2 / writer_width, rows_at_once = 32 * warps / columns;
+  const int slices = tile.slices(), owners = clustered ? tile.split_k : 1;
+  const int columns = block_n / 2 / writer_width,
+            rows_at_once = 32 * tile.multiplying_warps() / columns;
   // Two pairs of padding keep the four tokens that a quad writes in different banks.
   const int pitch = block_n / 2 + 2, rows = writer_width == 1 ? min(m, block_m) : block_m;
   const int peer_partials_at = slices * rows * pitch, rank_pairs = ceil_div(rows, owners) * pitch;
@@ -39,7 +38,9 @@ bool is_output_aligned(const Problem& problem, int elements) {
          epilogue.out_stride % elements == 0;
 }
 
-Schedule make_schedule(const Tile& tile, const Problem& problem, const ScheduleOptions& options) {
+Schedule make_schedule(const Gemm& gemm, const Problem& problem, int writer_width,
+                       void* workspace) {
+  const Tile& tile = gemm.tile();
   const PackedWeight& weight = problem.weight;
   const Epilogue& epilogue = problem.epilogue;
   const Shape& block = tile.threadblock;
@@ -49,12 +50,12 @@ Schedule make_schedule(const Tile& tile, const Problem& problem, const ScheduleO
   if (int64_t{token_tiles} * channel_tiles * tile.split_k > std::numeric_limits<int>::max())
     throw std::invalid_argument("tile: this product needs over 2^31 blocks; take a larger tile");
 
-  const bool clustered = tile.split_k > 1 && options.clusters;
+  const bool clustered = gemm.splits_in_cluster();
   const bool through_workspace = tile.split_k > 1 && !clustered;
-  const bool aligned = is_output_aligned(problem, options.writer_width);
+  const bool aligned = is_output_aligned(problem, writer_width);
   return {
       .warps_n = block.n / tile.warp.n,
-      .slices = block.k / tile.warp.k,
+      .slices = tile.slices(),
       .block_strips = block_strips,
       .strips = weight.strips(),
       .chunks = {weight.chunks(), tile.split_k},
@@ -65,10 +66,7 @@ Schedule make_schedule(const Tile& tile, const Problem& problem, const ScheduleO
       .group_steps = (weight.group_size ? weight.group_size : weight.k) / kStepDepth,
       .record_bytes = weight.group_size ? weight.format.bytes() : 0,
       .problem = problem,
-      .output_scales =
-          options.scales_output || !weight.group_size ? weight.channel_scales : nullptr,
-      .workspace = through_workspace ? static_cast<Float2*>(options.workspace) : nullptr,
-      .sum_unit = options.sum_unit,
+      .workspace = through_workspace ? static_cast<Float2*>(workspace) : nullptr,
       .pairs = weight.pairs(),
       .block_tokens = block.m,
       .split = tile.split_k,
@@ -76,13 +74,10 @@ Schedule make_schedule(const Tile& tile, const Problem& problem, const ScheduleO
       .aligned_output = aligned,
       .plain_output = aligned && !through_workspace && !epilogue.residual && !epilogue.gated &&
                       epilogue.activation == ActivationFunction::kNone,
-      .reduction = lay_out_reduction(tile, problem.m, options.writer_width, clustered),
+      .reduction = lay_out_reduction(tile, problem.m, writer_width, clustered),
       .order = {token_tiles, channel_tiles},
+      .work_tiles = token_tiles * channel_tiles * tile.split_k,
   };
-}
-
-size_t split_workspace_bytes(const Tile& tile, const Problem& problem) {
-  return workspace_index(problem, tile.split_k, 0, 0) * sizeof(Float2);
 }
 
 void launch_sum_splits(const Schedule& schedule, arch::Stream stream) {

@@ -2,18 +2,12 @@
 // later.
 #pragma once
 
+#include "core/gemm_params.h"
 #include "threadblock/block_reduction.cuh"
 #include "threadblock/cp_async_loader.cuh"
 #include "warp/staged_mma.cuh"
 
 namespace mixgemm {
-
-inline constexpr int kMmaWriterWidth = 4;
-
-struct MmaParams {
-  Schedule schedule;
-  StageLayout layout;
-};
 
 template <class Config>
 struct MmaWarps {
@@ -29,22 +23,24 @@ struct MmaWarps {
   }
 };
 
-template <class Config, class Product>
-__device__ inline void mma_main_loop(const MmaParams& params, const BlockPosition& block,
-                                     const WarpPosition& warp, WarpSums<Config>& sums) {
+template <class Config>
+__device__ inline void mma_main_loop(const MmaParams& params, const WorkTile& work,
+                                     const WarpPosition& warp,
+                                     WarpAccumulators<Config>& accumulators) {
   constexpr int kStages = Config::kStages, kDepth = Config::kBlockDepth;
   const auto& [schedule, layout] = params;
-  const Range columns = schedule.columns(block);
-  CpAsyncLoader<Config, MmaWarps<Config>::kThreads> loader(schedule, layout, block, columns);
+  const Range columns = work.columns();
+  CpAsyncLoader<Config, MmaWarps<Config>::kThreads> loader(schedule, layout, work);
   WarpStage<Config> stage(schedule, layout, warp);
-  Product product(schedule.problem.weight, block.first_strip + warp.strip);
+  Select<Config::Input::kQuantized, StagedInt8Product<Config>, StagedFloatProduct<Config>> product(
+      schedule.problem.weight, work.first_strip + warp.strip);
   uint8_t* const memory = arch::shared_memory_in_register();
 
   int newest = 0, oldest = 0;  // in bytes
 #pragma unroll 1
   for (int i = 1; i < kStages; ++i, newest += layout.bytes) loader.load(memory + newest);
 
-  // Each turn multiplies the oldest stage, and refills the one that the turn before multiplied.
+  // Each iteration multiplies the oldest stage, and refills the one multiplied just before it.
   const int end = in_uniform_register(columns.first + columns.count);
 #pragma unroll 1
   for (int column = columns.first; column < end; column += kDepth) {
@@ -53,34 +49,32 @@ __device__ inline void mma_main_loop(const MmaParams& params, const BlockPositio
     loader.load(memory + newest);
     stage.move(memory + oldest, static_cast<uint32_t>(column) / kStepDepth);
     if (kDepth <= kChunkDepth || column + warp.slice * Config::kWarpDepth < end)
-      product.multiply(sums, stage);
+      product.multiply(accumulators, stage);
     newest = oldest;
     oldest = oldest == (kStages - 1) * layout.bytes ? 0 : oldest + layout.bytes;
   }
-  product.finish(sums);
+  product.finish(accumulators);
 }
 
 template <class Config>
-__global__ void __maxnreg__(Config::kRegisters) mma_gemm(const __grid_constant__ MmaParams params) {
-  const Schedule& schedule = params.schedule;
-  const BlockPosition block = schedule.block(blockIdx.x);
-  const WarpPosition warp = MmaWarps<Config>::position(warp_index());
+struct MmaKernel {
+  using Params = MmaParams;
+  static constexpr int kRegisters = Config::kRegisters;
 
-  WarpSums<Config> sums = {};
-  if constexpr (Config::kInteger)
-    mma_main_loop<Config, StagedInt8Product<Config>>(params, block, warp, sums);
-  else if (kMayNeedWideScales<Config> && !schedule.problem.weight.small_bfloat16_scales)
-    mma_main_loop<Config, StagedFloatProduct<Config, WideDequantizer<Config>>>(params, block, warp,
-                                                                               sums);
-  else
-    mma_main_loop<Config, StagedFloatProduct<Config, Dequantizer<Config>>>(params, block, warp,
-                                                                           sums);
+  __device__ static void run(const Params& params) {
+    const Schedule& schedule = params.schedule;
+    const WorkTile work = typename Config::Scheduler(schedule).work();
+    const WarpPosition warp = MmaWarps<Config>::position(warp_index());
 
-  BlockReduction<kMmaWriterWidth> reduction(schedule, block);
-  reduction.request_terms(schedule.problem.epilogue.row_scales);
-  arch::sync_block();  // the sums take the stages' place
-  reduction.post(sums, warp);
-  reduction.finish([] { arch::sync_block(); });
-}
+    WarpAccumulators<Config> accumulators = {};
+    mma_main_loop<Config>(params, work, warp, accumulators);
+
+    BlockReduction<kStagedWriterWidth, staged_output_scaling<Config>()> reduction(schedule, work);
+    reduction.request_terms(schedule.problem.epilogue.row_scales);
+    arch::sync_block();  // The reduction reuses the stages' shared memory.
+    reduction.store(accumulators, warp);
+    reduction.finish([] { arch::sync_block(); });
+  }
+};
 
 }  // namespace mixgemm

@@ -19,7 +19,7 @@ static __global__ void __launch_bounds__(kSumSplitsThreads)
   const int pair = blockIdx.x % blocks_per_token * kSumSplitsThreads + threadIdx.x;
   if (pair >= schedule.pairs) return;
 
-  OutputWriter<1> writer(schedule, pair);
+  OutputWriter<1, OutputScaling{}> writer(schedule, pair);
   writer.terms.request_bias();
   const float row_scale = problem.epilogue.row_scales ? problem.epilogue.row_scales[token] : 1;
   const PairSums<1> sums =

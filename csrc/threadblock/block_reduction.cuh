@@ -1,9 +1,9 @@
-// Adds up what a block's warps, and the blocks of a split-K, found for one tile of the output.
+// Adds up the accumulators of a block's warps, and of the blocks of a split-K, for one work tile.
 //
-// Every warp posts its accumulators to shared memory, as [slice of K][token][pair of channels], and
-// after one barrier the slices are added in order. In a cluster the tokens are then dealt out among
-// the blocks: each total goes to its owner's inbox, where the ranks are added in order. Without
-// clusters the totals go to the workspace, for a second kernel. All of it is float32, with no
+// Every warp stores its accumulators to shared memory, as [slice of K][token][pair of channels],
+// and after one barrier the slices are added in order. In a cluster each token then has an owner
+// block. Every block sends its partial sums to the owner, which adds them in order of rank. Without
+// clusters the partial sums go to the workspace, for a second kernel. All of it is float32, with no
 // atomics, and gives the same bits every time.
 #pragma once
 
@@ -12,11 +12,6 @@
 #include "warp/lane.cuh"
 
 namespace mixgemm {
-
-// The workspace is [rank][token][pair of channels].
-constexpr int64_t workspace_index(const Problem& problem, int rank, int token, int pair) {
-  return (int64_t{rank} * problem.m + token) * problem.weight.strips() * kStripPairs + pair;
-}
 
 // Adds `count` vectors, `stride` pairs apart, in order. The loads of a batch are in flight
 // together.
@@ -40,21 +35,21 @@ __device__ inline PairSums<Width> add_in_order(const Float2* first, int count, i
   return total;
 }
 
-// A lone warp runs an instruction every five cycles or so, and the whole GPU waits for the last.
-// So the host works out the layout, and the terms are loaded ahead.
-template <int Width>
+// A lone warp issues an instruction about every five cycles, and the kernel ends only with its last
+// block. So the host works out the layout, and scales and biases are requested early.
+template <int Width, OutputScaling Scaling>
 class BlockReduction {
  public:
-  __device__ BlockReduction(const Schedule& schedule, const BlockPosition& block)
+  __device__ BlockReduction(const Schedule& schedule, const WorkTile& work)
       : schedule_(schedule),
         layout_(schedule.reduction),
-        block_(block),
-        tokens_(min(schedule.block_tokens, schedule.problem.m - block.first_token)),
+        work_(work),
+        tokens_(min(schedule.block_tokens, work.end_token - work.first_token)),
         row_(layout_.columns.quotient(threadIdx.x)),
         column_(Width * layout_.columns.remainder(threadIdx.x)),
-        writer_(schedule, block.first_strip * kStripPairs + column_) {
+        writer_(schedule, work.first_strip * kStripPairs + column_) {
     const bool idle = row_ >= layout_.rows_at_once || writer_.first_pair() >= schedule.pairs;
-    const int token = row_ * layout_.owners + (schedule.clustered ? block.rank : 0);
+    const int token = row_ * layout_.owners + (schedule.clustered ? work.rank : 0);
     token_ = idle ? tokens_ : token;
   }
 
@@ -65,12 +60,12 @@ class BlockReduction {
     row_scale_ = row_scale(token_);
   }
 
-  // Tells the cluster that this block runs and has no other use for its inbox.
+  // Tells the cluster that this block is running, and has room for the others' partial sums.
   __device__ void expect_peer_partials() const {
     if constexpr (arch::kHasClusters) {
       if (!schedule_.clustered) return;
       if (threadIdx.x == 0) {
-        const int owned = schedule_.split.quotient(tokens_ + layout_.owners - 1 - block_.rank);
+        const int owned = schedule_.split.quotient(tokens_ + layout_.owners - 1 - work_.rank);
         arch::expect_stores(
             barrier(), owned * layout_.owners * layout_.columns.value() * sizeof(PairSums<Width>));
       }
@@ -80,7 +75,8 @@ class BlockReduction {
 
   // A narrow tile has room only for the tokens that there are.
   template <int Strips, int Tiles>
-  __device__ void post(const Float4 (&sums)[Strips][Tiles], const WarpPosition& warp) const {
+  __device__ void store(const Float4 (&accumulators)[Strips][Tiles],
+                        const WarpPosition& warp) const {
     const int place = warp.slice * layout_.slice_pairs +
                       (warp.token + 2 * lane_in_quad()) * layout_.pitch + warp.strip * kStripPairs +
                       quad_index();
@@ -90,8 +86,8 @@ class BlockReduction {
       if (Width == 1 && token + 2 * lane_in_quad() >= tokens_) continue;
 #pragma unroll
       for (int s = 0; s < Strips; ++s)
-        memory()[place + token * layout_.pitch + s * kStripPairs] = {sums[s][i / 2][i % 2],
-                                                                     sums[s][i / 2][2 + i % 2]};
+        memory()[place + token * layout_.pitch + s * kStripPairs] = {
+            accumulators[s][i / 2][i % 2], accumulators[s][i / 2][2 + i % 2]};
     }
   }
 
@@ -105,15 +101,15 @@ class BlockReduction {
     }
     if (schedule_.plain_output) [[likely]] {
       for_each_token([&](const PairSums<Width>& sums, float row_scale) {
-        writer_.write_plain(block_.first_token + token_, sums, row_scale);
+        writer_.write_plain(work_.first_token + token_, sums, row_scale);
       });
     } else {
       for_each_token([&](const PairSums<Width>& sums, float row_scale) {
-        const int token = block_.first_token + token_;
+        const int token = work_.first_token + token_;
         if (!schedule_.workspace) return writer_.write(token, sums, row_scale);
         const int64_t index =
-            workspace_index(schedule_.problem, block_.rank, token, writer_.first_pair());
-        *reinterpret_cast<PairSums<Width>*>(schedule_.workspace + index) = sums;
+            workspace_index(schedule_.problem, work_.rank, token, writer_.first_pair());
+        writer_.write_partial(schedule_.workspace + index, sums);
       });
     }
   }
@@ -126,7 +122,7 @@ class BlockReduction {
   }
 
   __device__ float row_scale(int token) const {
-    return row_scales_ && token < tokens_ ? row_scales_[block_.first_token + token] : 1;
+    return row_scales_ && token < tokens_ ? row_scales_[work_.first_token + token] : 1;
   }
 
   template <class Visit>
@@ -142,27 +138,27 @@ class BlockReduction {
     }
   }
 
-  // Memory between SMs is slow, so only each block's total crosses it.
+  // Distributed shared memory is slow, so only each block's total crosses it.
   __device__ void exchange() const {
     arch::cluster_wait();
-    Float2* inbox =
-        memory() + layout_.peer_partials_at + block_.rank * layout_.final_stride + column_;
+    Float2* peer_partials =
+        memory() + layout_.peer_partials_at + work_.rank * layout_.final_stride + column_;
 #pragma unroll 1
     for (int token = row_; token < tokens_ && row_ < layout_.rows_at_once;
          token += layout_.rows_at_once) {
       const PairSums<Width> sums = add_in_order<Width>(memory() + token * layout_.pitch + column_,
                                                        schedule_.slices, layout_.slice_pairs);
-      arch::store_to_block(inbox + schedule_.split.quotient(token) * layout_.pitch, barrier(),
-                           schedule_.split.remainder(token), sums);
+      arch::store_to_block(peer_partials + schedule_.split.quotient(token) * layout_.pitch,
+                           barrier(), schedule_.split.remainder(token), sums);
     }
     arch::wait_for_stores(barrier());
   }
 
   const Schedule& schedule_;
   const ReductionLayout& layout_;
-  BlockPosition block_;
+  WorkTile work_;
   int tokens_, row_, column_;
-  OutputWriter<Width> writer_;
+  OutputWriter<Width, Scaling> writer_;
   int token_;  // this thread's next
   const float* row_scales_ = nullptr;
   float row_scale_ = 1;

@@ -14,43 +14,43 @@ namespace mixgemm {
 // them.
 template <class Config, int Threads>
 class CpAsyncLoader {
-  using Input = typename Config::Input;
+  using Element = typename Config::Element;
   static constexpr int kDepth = Config::kBlockDepth;
   static constexpr int kTokens = Config::kBlockTokens;
-  static constexpr int kUnitColumns = 16 / sizeof(Input);
+  static constexpr int kUnitColumns = 16 / sizeof(Element);
   static constexpr int kTokenUnits = kDepth / kUnitColumns;
   static constexpr int kTokensAtOnce = Threads / kTokenUnits;
-  static constexpr int kSharers =
-      Threads / (Config::kBlockChannels / kStripChannels);  // of a strip
+  static constexpr int kStripThreads = Threads / (Config::kBlockChannels / kStripChannels);
   static constexpr int kColumnBytes = kStripChannels * Config::kBits / 8;
   static constexpr int kStripBytes = kDepth * kColumnBytes;
   static_assert(Threads % kTokenUnits == 0 && kTokens % kTokensAtOnce == 0);
   static_assert(kTokensAtOnce % 8 == 0, "a thread's rows share their swizzle");
-  static_assert(kSharers >= 8 && kStripBytes % (16 * kSharers) == 0, "whole lines of 128 bytes");
+  static_assert(kStripThreads >= 8 && kStripBytes % (16 * kStripThreads) == 0,
+                "whole lines of 128 bytes");
 
  public:
-  // `columns` are the block's part of K.
   __device__ CpAsyncLoader(const Schedule& schedule, const StageLayout& layout,
-                           const BlockPosition& block, Range columns)
+                           const WorkTile& work)
       : schedule_(schedule),
         layout_(layout),
-        first_token_(block.first_token),
-        column_(in_uniform_register(columns.first)),
-        end_(in_uniform_register(columns.first + columns.count)) {
+        first_token_(work.first_token),
+        column_(in_uniform_register(work.columns().first)),
+        end_(in_uniform_register(work.columns().first + work.columns().count)) {
     const Activations& x = schedule.problem.x;
     const int unit = threadIdx.x % kTokenUnits, row = threadIdx.x / kTokenUnits;
-    const int token = block.first_token + row;
-    tokens_ = static_cast<const Input*>(x.data) + token * x.stride + column_ + unit * kUnitColumns;
+    const int token = work.first_token + row;
+    tokens_ =
+        static_cast<const Element*>(x.data) + token * x.stride + column_ + unit * kUnitColumns;
     tokens_at_ = in_register(unit / 8 * kTokens * kPanelBytes + panel_offset(row, unit % 8));
-    rows_left_ = in_register(schedule.problem.m - token);
+    rows_left_ = in_register(work.end_token - token);
 
-    const int own = threadIdx.x / kSharers;
-    const uint32_t strip = min(block.first_strip + own, schedule.strips - 1);
+    const int own = threadIdx.x / kStripThreads;
+    const uint32_t strip = min(work.first_strip + own, schedule.strips - 1);
     codes_ = schedule.codes + strip * schedule.strip_code_bytes + int64_t{column_} * kColumnBytes +
-             share();
-    codes_at_ = in_register(layout.codes_at + own * kStripBytes + share());
-    records_ = in_register(schedule.records + strip * schedule.strip_record_bytes + share());
-    records_at_ = in_register(layout.records_at + own * layout.strip_record_bytes + share());
+             lane_offset();
+    codes_at_ = in_register(layout.codes_at + own * kStripBytes + lane_offset());
+    records_ = in_register(schedule.records + strip * schedule.strip_record_bytes + lane_offset());
+    records_at_ = in_register(layout.records_at + own * layout.strip_record_bytes + lane_offset());
   }
 
   // Starts the next stage's copies, as one group, which is empty once K is used up.
@@ -58,22 +58,22 @@ class CpAsyncLoader {
     if (column_ < end_) {
       load_codes(stage);
       load_activations(stage);
-      if constexpr (Config::kGrouped) load_records(stage);
-      if (Config::kInteger && Config::kGrouped && schedule_.problem.x.block_scales)
-        load_block_scales(stage + layout_.scales_at);
+      if constexpr (Config::kGroupScales) load_records(stage);
+      if constexpr (Config::Input::kBlockScales) load_block_scales(stage + layout_.scales_at);
     }
     arch::commit_copies();
     column_ += kDepth, tokens_ += kDepth, codes_ += kStripBytes;
   }
 
  private:
-  __device__ static int share() { return threadIdx.x % kSharers * 16; }
+  __device__ static int lane_offset() { return threadIdx.x % kStripThreads * 16; }
 
   __device__ void load_activations(uint8_t* stage) const {
     const Problem& problem = schedule_.problem;
     const int column = column_ + threadIdx.x % kTokenUnits * kUnitColumns;
-    const int rows = column < (Config::kInteger ? problem.weight.k : problem.x.k) ? rows_left_ : 0;
-    const Input* from = tokens_;
+    const int rows =
+        column < (Config::Input::kQuantized ? problem.weight.k : problem.x.k) ? rows_left_ : 0;
+    const Element* from = tokens_;
 #pragma unroll
     for (int i = 0; i < kTokens; i += kTokensAtOnce) {
       arch::copy_async(stage + tokens_at_ + i * kPanelBytes, from, i < rows);
@@ -83,8 +83,8 @@ class CpAsyncLoader {
 
   __device__ void load_codes(uint8_t* stage) const {
 #pragma unroll
-    for (int offset = 0; offset < kStripBytes; offset += 16 * kSharers)
-      if (kDepth <= kChunkDepth || column_ + (offset + share()) / kColumnBytes < end_)
+    for (int offset = 0; offset < kStripBytes; offset += 16 * kStripThreads)
+      if (kDepth <= kChunkDepth || column_ + (offset + lane_offset()) / kColumnBytes < end_)
         arch::copy_async(stage + codes_at_ + offset, codes_ + offset);
   }
 
@@ -92,14 +92,14 @@ class CpAsyncLoader {
     const uint32_t start = schedule_.group_of_step(static_cast<uint32_t>(column_) / kStepDepth) *
                            schedule_.record_bytes;
     const int bytes = min<int>(layout_.strip_record_bytes, schedule_.strip_record_bytes - start);
-    if constexpr (Config::kMode == ScaleMode::kAffine) {
-#pragma unroll 1
-      for (int offset = 0; offset + share() < bytes; offset += 16 * kSharers)
-        arch::copy_async(stage + records_at_ + offset, records_ + start + offset);
+    using Scales = typename Config::Scales;
+    constexpr int kMaxBytes = ceil_div(kDepth, Scales::kMinGroupDepth) * Scales::kMaxRecordBytes;
+    if constexpr (kMaxBytes <= 16 * kStripThreads) {
+      if (lane_offset() < bytes) arch::copy_async(stage + records_at_, records_ + start);
     } else {
-      constexpr int kMinGroup = Config::kFineGroups ? kSmallGroupDepth : kChunkDepth;
-      static_assert(16 * kSharers >= ceil_div(kDepth, kMinGroup) * 3 * kStripChannels);
-      if (share() < bytes) arch::copy_async(stage + records_at_, records_ + start);
+#pragma unroll 1
+      for (int offset = 0; offset + lane_offset() < bytes; offset += 16 * kStripThreads)
+        arch::copy_async(stage + records_at_ + offset, records_ + start + offset);
     }
   }
 
@@ -116,7 +116,7 @@ class CpAsyncLoader {
   const Schedule& schedule_;
   const StageLayout& layout_;
   int first_token_, column_, end_;
-  const Input* tokens_;
+  const Element* tokens_;
   const uint8_t *codes_, *records_;
   int tokens_at_, codes_at_, records_at_;  // in a stage
   int rows_left_;

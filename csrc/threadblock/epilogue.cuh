@@ -1,8 +1,9 @@
-// From finished sums to the output: scales, bias, activation, gate and residual.
+// From finished accumulators to the output: scales, bias, activation, gate and residual.
 #pragma once
 
 #include <cmath>
 
+#include "core/config.h"
 #include "core/schedule.h"
 #include "warp/convert.cuh"
 
@@ -11,21 +12,23 @@ namespace mixgemm {
 __device__ inline float activate(float x, ActivationFunction activation) {
   if (activation == ActivationFunction::kGelu) return 0.5f * x * (1 + erff(0.70710678f * x));
   // (1 + tanh(u)) / 2 is the sigmoid of 2u.
-  const float argument =
-      activation == ActivationFunction::kSilu ? x : x * (1.59576912f + 0.07135481f * x * x);
+  const float argument = activation == ActivationFunction::kSilu
+                             ? x
+                             : x * arch::multiply_add(0.07135481f * x, x, 1.59576912f);
   return x * arch::fast_reciprocal(1 + arch::fast_exp(-argument));
 }
 
 // The scales and biases of `Width` pairs of channels. They are requested long before they are used.
-template <int Width>
+template <int Width, OutputScaling Scaling>
 class ChannelTerms {
  public:
-  // `step` lies between the pairs. Those past the last take its terms.
+  // The pairs are `step` apart. Those past the weight's last pair take its terms.
   __device__ ChannelTerms(const Schedule& schedule, int first_pair, int step = 1)
       : schedule_(schedule), first_pair_(first_pair), step_(step) {
-    const Float2* scales = reinterpret_cast<const Float2*>(schedule.output_scales);
+    const Float2* scales = reinterpret_cast<const Float2*>(schedule.problem.weight.channel_scales);
 #pragma unroll
-    for (int i = 0; i < Width; ++i) scales_[i] = scales ? scales[pair(i)] : Float2{1, 1};
+    for (int i = 0; i < Width; ++i)
+      scales_[i] = Scaling.channel_scales ? scales[pair(i)] : Float2{1, 1};
   }
 
   // Only after pdl_wait: the kernel ahead may have written it.
@@ -44,12 +47,14 @@ class ChannelTerms {
   __device__ void resolve() {
     const Scalar type = schedule_.problem.epilogue.bias_type;
 #pragma unroll
-    for (int i = 0; i < 2 * Width; ++i) scales_[i / 2][i % 2] *= schedule_.sum_unit;
+    for (int i = 0; i < 2 * Width; ++i) scales_[i / 2][i % 2] *= Scaling.unit;
     if (size_of(type) != 2) return;
 #pragma unroll
     for (int i = 0; i < Width; ++i)
       bias_[i] = unpack_pair(arch::as_bits(bias_[i][0]) | arch::as_bits(bias_[i][1]) << 16, type);
   }
+
+  __device__ float scale(int i, int half) const { return scales_[i][half]; }
 
   __device__ float apply(float sum, int i, int half, float row_scale) const {
     return arch::multiply_add(sum, scales_[i][half] * row_scale, bias_[i][half]);
@@ -69,15 +74,22 @@ template <int Width>
 using PairSums = Vector<Float2, Width>;
 
 // Writes `Width` neighbouring pairs of channels, for one token at a time.
-template <int Width>
+template <int Width, OutputScaling Scaling>
 class OutputWriter {
  public:
-  ChannelTerms<Width> terms;
+  ChannelTerms<Width, Scaling> terms;
 
   __device__ OutputWriter(const Schedule& schedule, int first_pair)
       : terms(schedule, first_pair), schedule_(schedule), first_pair_(first_pair) {}
 
   __device__ int first_pair() const { return first_pair_; }
+
+  // One block's share of a split-K, for sum_splits, which knows nothing of the weight's format.
+  __device__ void write_partial(Float2* to, PairSums<Width> sums) const {
+#pragma unroll
+    for (int i = 0; i < 2 * Width; ++i) sums[i / 2][i % 2] *= terms.scale(i / 2, i % 2);
+    *reinterpret_cast<PairSums<Width>*>(to) = sums;
+  }
 
   // If the schedule has plain output.
   __device__ void write_plain(uint32_t token, const PairSums<Width>& sums, float row_scale) const {
@@ -99,7 +111,7 @@ class OutputWriter {
   __device__ void write(int token, const PairSums<Width>& sums, float row_scale) const {
     const Epilogue& epilogue = schedule_.problem.epilogue;
     PairSums<Width> values = scaled(sums, row_scale);
-    // The upper half takes the lower one's place, so that the code is there once.
+    // The upper half moves into the lower one's registers, so the loop need not be unrolled.
 #pragma unroll 1
     for (int half = 0; half < (epilogue.gated ? 1 : 2); ++half) {
       const int first = half * schedule_.pairs + first_pair_;

@@ -1,17 +1,12 @@
-// A pipeline of stages between two producing threads and the consuming warps. Each stage has a
+// A circular buffer of stages between two producer threads and the consumer warps. Each stage has a
 // barrier that says it is full, and one that says it is free again.
 #pragma once
 
 #include "arch/mbarrier.cuh"
+#include "threadblock/wgmma_params.h"
 #include "warp/lane.cuh"
 
 namespace mixgemm {
-
-struct PipelineLayout {
-  int stages;
-  int stage_bytes;
-  int barriers_at;
-};
 
 // Each thread walks the pipeline with a copy of its own.
 class Pipeline {
@@ -33,11 +28,11 @@ class Pipeline {
   __device__ uint8_t* stage() const { return memory_ + slot_ * layout_.stage_bytes; }
   __device__ uint64_t* full_barrier() const { return full(slot_); }
 
-  __device__ void wait_until_full() const { arch::wait_for_phase(full(slot_), lap_); }
-  __device__ void wait_until_free() const { arch::wait_for_phase(free(slot_), lap_ ^ 1); }
+  __device__ void wait_until_full() const { arch::wait_for_phase(full(slot_), phase_); }
+  __device__ void wait_until_free() const { arch::wait_for_phase(free(slot_), phase_ ^ 1); }
 
   __device__ void advance() {
-    if (++slot_ == layout_.stages) slot_ = 0, lap_ ^= 1;
+    if (++slot_ == layout_.stages) slot_ = 0, phase_ ^= 1;
   }
 
   // A whole warp calls it. A negative slot is none.
@@ -53,7 +48,7 @@ class Pipeline {
 
   const PipelineLayout& layout_;
   uint8_t* memory_;
-  int slot_ = 0, lap_ = 0;
+  int slot_ = 0, phase_ = 0;
 };
 
 }  // namespace mixgemm

@@ -1,4 +1,4 @@
-// Asks for a block's weights to be brought into L2, which holds far more than the block can. That
+// Prefetches a block's weights into L2, which holds far more than the block can. That
 // keeps DRAM busy while the kernel ahead finishes.
 #pragma once
 
@@ -13,7 +13,7 @@ template <class Config>
 __device__ inline void prefetch_weights(const Schedule& schedule, int first_strip, Range chunks) {
   const int strip = first_strip + lane_index(), count = chunks.count;
   if (count <= 0 || lane_index() >= schedule.block_strips || strip >= schedule.strips) return;
-  if (Config::kGrouped && schedule.record_bytes > 0) {
+  if constexpr (Config::kGroupScales) {
     const int first = schedule.group_of_step(chunks.first * kChunkSteps);
     const int last = schedule.group_of_step((chunks.first + count) * kChunkSteps - 1);
     arch::prefetch_to_l2(
@@ -27,10 +27,9 @@ __device__ inline void prefetch_weights(const Schedule& schedule, int first_stri
 }
 
 // One thread calls it.
-__device__ inline void prefetch_output_scales(const Schedule& schedule, int first_strip) {
-  if (!schedule.output_scales) return;
+__device__ inline void prefetch_channel_scales(const Schedule& schedule, int first_strip) {
   const int strips = min(schedule.block_strips, schedule.strips - first_strip);
-  arch::prefetch_to_l2(schedule.output_scales + first_strip * kStripChannels,
+  arch::prefetch_to_l2(schedule.problem.weight.channel_scales + first_strip * kStripChannels,
                        strips * kStripChannels * sizeof(float));
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "arch/maximum.cuh"
-#include "core/schedule.h"
+#include "core/gemm_params.h"
 #include "warp/convert.cuh"
 #include "warp/lane.cuh"
 #include "warp/quantize.cuh"
@@ -11,15 +11,12 @@ namespace mixgemm {
 
 class SharedTokens {
  public:
-  static constexpr int bytes(int m, int k) {
-    return m * (k + kMaxWarps * 4) + k / kChunkDepth * block_scale_stride(m) * 4;
-  }
-
+  // `memory` has quantized_tokens_bytes.
   __device__ SharedTokens(uint8_t* memory, const Problem& problem)
       : problem_(problem),
         codes_(reinterpret_cast<uint32_t*>(memory)),
         maxima_(codes_ + problem.m * problem.weight.k / 4),
-        scales_(reinterpret_cast<float*>(maxima_ + problem.m * kMaxWarps)) {}
+        scales_(reinterpret_cast<float*>(maxima_ + problem.m * kMaxQuantizingWarps)) {}
 
   // The whole block calls it, for the chunks that the block will multiply.
   __device__ Activations quantize(Range chunks) const {
@@ -33,8 +30,6 @@ class SharedTokens {
   __device__ const float* row_scales() const { return by_rows() ? scales_ : nullptr; }
 
  private:
-  static constexpr int kMaxWarps = 32;
-
   __device__ bool by_rows() const { return problem_.x.quantization == Quantization::kRow; }
 
   __device__ const uint16_t* row(int token) const {
@@ -69,7 +64,7 @@ class SharedTokens {
       for (const Word4& w : words)
         pair = larger(pair, larger(larger(w[0], w[1]), larger(w[2], w[3])));
     }
-    uint32_t* maxima = maxima_ + token * kMaxWarps;
+    uint32_t* maxima = maxima_ + token * kMaxQuantizingWarps;
     const uint32_t largest = warp_largest(pair);
     if (lane_index() == 0) maxima[threadIdx.x / 32] = largest;
     arch::sync_block();

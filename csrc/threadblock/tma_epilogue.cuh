@@ -1,9 +1,10 @@
-// A warpgroup's way out for plain or SiLU-gated output: finish the values in registers, transpose
-// them into shared memory, and leave the rest to a bulk copy that overlaps the next tile.
+// A warpgroup's epilogue for plain or SiLU-gated output. It finishes the values in registers and
+// transposes them into shared memory, from where TMA stores them while the next tile is multiplied.
 #pragma once
 
 #include "arch/tma.cuh"
 #include "threadblock/epilogue.cuh"
+#include "threadblock/wgmma_params.h"
 #include "warp/warpgroup_mma.cuh"
 
 namespace mixgemm {
@@ -12,42 +13,42 @@ namespace mixgemm {
 // is its lower half alone.
 template <class Config>
 class TmaEpilogue {
-  static constexpr int kStrips = kGroupWarpStrips<Config>;
+  static constexpr int kStrips = kWgmmaWarpStrips<Config>;
   static constexpr int kTokens = Config::kWarpTokens;
+  static constexpr int kRowBytes = Config::kWarpChannels;  // half of the channels, two bytes each
+  static constexpr int kBytes = output_box_bytes(Config::kSpec.warp);
+  using Terms = ChannelTerms<kStrips, staged_output_scaling<Config>()>;
 
  public:
-  static constexpr int kPairs = Config::kWarpChannels / 2;
-  static constexpr int kRowBytes = 2 * kPairs;
-  static constexpr int kBytes = 2 * kTokens * kRowBytes;
-
   // `strip` is the warp's first.
   __device__ static void store(const Schedule& schedule, const arch::TensorMap& map, uint8_t* boxes,
-                               const WarpgroupSums<Config>& sums, int first_token, int strip) {
+                               const WarpgroupAccumulators<Config>& accumulators, int first_token,
+                               int strip) {
     const int group = threadIdx.x / 128;
     const bool leader = threadIdx.x % 128 == 0;
     uint8_t* box = boxes + group * kBytes;
-    ChannelTerms<kStrips> terms(schedule, strip * kStripPairs + quad_index(), kStripPairs);
+    Terms terms(schedule, strip * kStripPairs + quad_index(), kStripPairs);
     terms.request_bias();
     const RowScales rows(schedule.problem, first_token);
     if (leader) arch::wait_for_tma_store_reads();
     arch::sync_threads(kFirstBarrier + group, 128);
     terms.resolve();
-    if constexpr (!Config::kInteger) {
+    if constexpr (!Config::Input::kQuantized) {
       if (schedule.problem.epilogue.gated)
-        fill<typename Config::Input, true>(box, sums, terms, rows);
+        fill<typename Config::Element, true>(box, accumulators, terms, rows);
       else
-        fill<typename Config::Input>(box, sums, terms, rows);
+        fill<typename Config::Element>(box, accumulators, terms, rows);
     } else if (schedule.problem.epilogue.out_type == Scalar::kFloat16) {
-      fill<Half>(box, sums, terms, rows);
+      fill<Half>(box, accumulators, terms, rows);
     } else {
-      fill<Bfloat16>(box, sums, terms, rows);
+      fill<Bfloat16>(box, accumulators, terms, rows);
     }
     arch::fence_async_proxy();
     arch::sync_threads(kFirstBarrier + group, 128);
     if (leader) arch::tma_store(map, strip * kStripPairs, first_token, 0, box);
   }
 
-  // Shared memory must outlive the copy.
+  // Shared memory must outlive the TMA store.
   __device__ static void finish() {
     if (threadIdx.x % 128 == 0) arch::wait_for_tma_store_reads();
   }
@@ -55,28 +56,28 @@ class TmaEpilogue {
  private:
   static constexpr int kFirstBarrier = 2;
 
-  static constexpr int kScaleWords = Config::kInteger ? ceil_div(kTokens, 32) : 1;
+  static constexpr int kScaleWords = Config::Input::kQuantized ? ceil_div(kTokens, 32) : 1;
 
   // The tile's row scales, spread over a warp's lanes so that all the loads are in flight at once.
   struct RowScales {
     float words[kScaleWords];
 
     __device__ RowScales(const Problem& problem, int first_token) {
-      const float* scales = Config::kInteger ? problem.epilogue.row_scales : nullptr;
+      const float* scales = Config::Input::kQuantized ? problem.epilogue.row_scales : nullptr;
 #pragma unroll
       for (int i = 0; i < kScaleWords; ++i)
         words[i] = scales ? scales[min(first_token + 32 * i + lane_index(), problem.m - 1)] : 1;
     }
 
     __device__ float at(int tile, int odd) const {
-      if constexpr (!Config::kInteger) return 1;
+      if constexpr (!Config::Input::kQuantized) return 1;
       return arch::shuffle(words[tile / 4 % kScaleWords], tile % 4 * 8 + 2 * lane_in_quad() + odd);
     }
   };
 
   template <class T, bool Gated = false>
-  __device__ static void fill(uint8_t* box, const WarpgroupSums<Config>& sums,
-                              const ChannelTerms<kStrips>& terms, const RowScales& rows) {
+  __device__ static void fill(uint8_t* box, const WarpgroupAccumulators<Config>& accumulators,
+                              const Terms& terms, const RowScales& rows) {
     // Matrix i of a stmatrix is half i % 2 of token tile i / 2.
     const int lane = lane_index(), row = lane / 16 * 8 + lane % 8;
     const int swizzle = kRowBytes == 128 ? row % 8 : row % 8 / 2;
@@ -93,7 +94,7 @@ class TmaEpilogue {
           Float4 values;
 #pragma unroll
           for (int i = 0; i < 4; ++i)
-            values[i] = terms.apply(sums[s][tile + t][i], s, i / 2, scales[t][i % 2]);
+            values[i] = terms.apply(accumulators[s][tile + t][i], s, i / 2, scales[t][i % 2]);
 #pragma unroll
           for (int i = 0; i < 2; ++i)
             if constexpr (Gated)

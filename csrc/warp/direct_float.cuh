@@ -1,46 +1,48 @@
 // A warp's product of streamed weights and 16-bit activations, which it reads through L1.
 #pragma once
 
-#include "arch/mma.cuh"
-#include "warp/dequantize.cuh"
+#include "arch/arithmetic.cuh"
+#include "warp/dequantizer.cuh"
 #include "warp/weight_stream.cuh"
 
 namespace mixgemm {
 
 template <class Config>
 class DirectFloatProduct {
-  using T = typename Config::Input;
+  using T = typename Config::Element;
   static constexpr int kStrips = kWarpStrips<Config>;
   static constexpr int kTiles = Config::kTokenTiles;
-  static constexpr ScaleMode kMode = Config::kMode;
+  using Scales = typename Config::Scales;
+  using Unpacker = typename Config::Code::template ToFloat<T>;
+  // With few tokens it is cheaper, and more exact, to scale a group's accumulators than its
+  // weights. That cannot be done for groups smaller than the atom that each MMA draws on.
+  static constexpr bool kScalesWeights = Config::kFineGroups;
 
  public:
-  // With few tokens it is cheaper, and more exact, to scale a group's sums than its weights. A
-  // fine group may be smaller than the atom that each MMA draws on.
-  static constexpr bool kScalesWeights = Config::kFineGroups;
-  static constexpr bool kScalesOutput =
-      !Config::kGrouped || (kScalesWeights && kNeedsChannelFactor<T>);
+  static constexpr OutputScaling kOutputScaling =
+      kScalesWeights ? staged_output_scaling<Config>()
+                     : OutputScaling{!Config::kGroupScales, Unpacker::kUnit};
 
   // Quad g has token g of each tile, and its lane t the 16 columns of step t, to match by_units.
   struct Inputs {
     Word4 words[kTiles][kChunkAtoms][2];
   };
 
-  Float4 sums[kStrips][kTiles] = {};
+  Float4 accumulators[kStrips][kTiles] = {};
 
   __device__ DirectFloatProduct(const PackedWeight& weight, int first_strip)
-      : format_(weight.format), wide_(kMayNeedWideScales<Config> && !weight.small_bfloat16_scales) {
+      : format_(weight.format) {
     if constexpr (kScalesWeights) {
 #pragma unroll
       for (int s = 0; s < kStrips; ++s) dequantizers_[s].start(weight, first_strip + s);
     }
   }
 
-  __device__ void bind(const Activations& x, int m, int first_token) {
+  __device__ void bind(const Activations& x, const WorkTile& work) {
     k_ = x.k;
 #pragma unroll
     for (int i = 0; i < kTiles; ++i) {
-      const uint32_t token = min(first_token + 8 * i + quad_index(), m - 1);
+      const uint32_t token = min(work.first_token + 8 * i + quad_index(), work.end_token - 1);
       rows_[i] = static_cast<const T*>(x.data) + token * x.stride + kStepDepth * lane_in_quad();
     }
   }
@@ -57,12 +59,9 @@ class DirectFloatProduct {
     if constexpr (!kScalesWeights) {
 #pragma unroll
       for (int s = 0; s < kStrips; ++s)
-        multiply_group(sums[s], weights.codes[s], weights.records[s][0], x);
-    } else if (wide_) {
-      WideDequantizer<Config> wide[kStrips];
-      multiply_scaled(wide, weights, x);
+        multiply_group(accumulators[s], weights.codes[s], weights.records[s][0], x);
     } else {
-      multiply_scaled(dequantizers_, weights, x);
+      multiply_scaled(weights, x);
     }
   }
 
@@ -96,32 +95,31 @@ class DirectFloatProduct {
         const Word4 fragment{even[2 * far], even[2 * far + 1], odd[2 * far], odd[2 * far + 1]};
 #pragma unroll
         for (int i = 0; i < kTiles; ++i)
-          arch::mma<T>(into[i], fragment, x.words[i][atom][far][j], x.words[i][atom][far][j + 1]);
+          Config::Input::mma(into[i], fragment, x.words[i][atom][far][j],
+                             x.words[i][atom][far][j + 1]);
       }
     }
   }
 
-  template <class Dequantize>
-  __device__ void multiply_scaled(Dequantize (&dequantize)[kStrips],
-                                  const WeightChunk<Config>& weights, const Inputs& x) {
+  __device__ void multiply_scaled(const WeightChunk<Config>& weights, const Inputs& x) {
 #pragma unroll
     for (int s = 0; s < kStrips; ++s)
 #pragma unroll
       for (int a = 0; a < kChunkAtoms; ++a) {
-        dequantize[s].set_group(weights.records[s][a], format_);
-        multiply_atom(sums[s], dequantize[s], weights.codes[s][a], x, a);
+        dequantizers_[s].set_group(weights.records[s][a], format_);
+        multiply_atom(accumulators[s], dequantizers_[s], weights.codes[s][a], x, a);
       }
   }
 
   __device__ void multiply_group(Float4 (&into)[kTiles], const Codes (&codes)[kChunkAtoms],
-                                 const Record<kMode>& record, const Inputs& x) const {
-    FloatUnpacker<T, Config::kBits> unpack;
-    if constexpr (kMode == ScaleMode::kGroupZero) unpack.set_zero_bytes(record.zero_bytes);
+                                 const typename Scales::Record& record, const Inputs& x) const {
+    Unpacker unpack;
+    if constexpr (Scales::kHasZeroBytes) unpack.set_zero_bytes(record.zero_bytes);
     Float4 group[kTiles] = {};
 #pragma unroll
     for (int a = 0; a < kChunkAtoms; ++a)
-      multiply_atom(Config::kGrouped ? group : into, unpack, codes[a], x, a);
-    if constexpr (Config::kGrouped) {
+      multiply_atom(Config::kGroupScales ? group : into, unpack, codes[a], x, a);
+    if constexpr (Config::kGroupScales) {
       const Float2 scales = record.scales(format_);
 #pragma unroll
       for (int i = 0; i < 4 * kTiles; ++i)
@@ -131,7 +129,6 @@ class DirectFloatProduct {
   }
 
   const RecordFormat& format_;
-  bool wide_;
   Dequantizer<Config> dequantizers_[kStrips];
   const T* rows_[kTiles];
   int k_;

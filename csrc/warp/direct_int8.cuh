@@ -2,8 +2,8 @@
 // activations are in global memory, or in shared memory if the block quantized them itself.
 #pragma once
 
-#include "arch/mma.cuh"
-#include "warp/integer_scales.cuh"
+#include "warp/dequantizer.cuh"
+#include "warp/int8_scaler.cuh"
 #include "warp/weight_stream.cuh"
 
 namespace mixgemm {
@@ -11,8 +11,9 @@ namespace mixgemm {
 // One token's unit of each atom of a chunk: lane t of a quad takes step t, to match by_units.
 class TokenUnits {
  public:
-  __device__ void bind(const Activations& x, int m, int token) {
-    row_ = static_cast<const uint8_t*>(x.data) + min(token, m - 1) * x.stride +
+  __device__ void bind(const Activations& x, const WorkTile& work, int token) {
+    row_ = static_cast<const uint8_t*>(x.data) +
+           min(work.first_token + token, work.end_token - 1) * x.stride +
            kStepDepth * lane_in_quad();
   }
 
@@ -26,12 +27,13 @@ class TokenUnits {
   const uint8_t* row_;
 };
 
-// The block scales of two neighbouring tokens, or ones.
+// The block scales of two neighbouring tokens, or ones past the last token.
 class TokenScales {
  public:
-  __device__ void bind(const Activations& x, int m, int even_token) {
-    stride_ = block_scale_stride(m);
-    scales_ = x.block_scales && even_token < m ? x.block_scales + even_token : nullptr;
+  __device__ void bind(const Activations& x, const WorkTile& work, int even_token) {
+    const int token = work.first_token + even_token;
+    stride_ = block_scale_stride(work.end_token);
+    scales_ = token < work.end_token ? x.block_scales + token : nullptr;
   }
 
   __device__ Float2 load(int chunk) const {
@@ -46,25 +48,27 @@ class TokenScales {
 
 template <class Config>
 class DirectInt8Product {
-  static_assert(Config::kMode != ScaleMode::kAffine, "each MMA here draws on a whole atom");
+  static_assert(!Config::kFineGroups, "each MMA here draws on a whole atom");
   static constexpr int kStrips = kWarpStrips<Config>;
   static constexpr int kTiles = Config::kTokenTiles;
 
  public:
+  static constexpr OutputScaling kOutputScaling = staged_output_scaling<Config>();
+
   struct Inputs {
     Word4 units[kTiles][kChunkAtoms];
     Float2 scales[kTiles];
   };
 
-  Float4 sums[kStrips][kTiles] = {};
+  Float4 accumulators[kStrips][kTiles] = {};
 
   __device__ DirectInt8Product(const PackedWeight& weight, int) : format_(weight.format) {}
 
-  __device__ void bind(const Activations& x, int m, int first_token) {
+  __device__ void bind(const Activations& x, const WorkTile& work) {
 #pragma unroll
     for (int i = 0; i < kTiles; ++i) {
-      tokens_[i].bind(x, m, first_token + 8 * i + quad_index());
-      scales_[i].bind(x, m, first_token + 8 * i + 2 * lane_in_quad());
+      tokens_[i].bind(x, work, 8 * i + quad_index());
+      scales_[i].bind(x, work, 8 * i + 2 * lane_in_quad());
     }
   }
 
@@ -72,27 +76,27 @@ class DirectInt8Product {
 #pragma unroll
     for (int i = 0; i < kTiles; ++i) {
       tokens_[i].load(into.units[i], chunk);
-      if constexpr (Config::kGrouped) into.scales[i] = scales_[i].load(chunk);
+      into.scales[i] = Config::Input::kBlockScales ? scales_[i].load(chunk) : Float2{1, 1};
     }
   }
 
   __device__ void multiply(const WeightChunk<Config>& weights, const Inputs& x) {
 #pragma unroll
     for (int s = 0; s < kStrips; ++s) {
-      IntegerGroup<Config> group;
-      group.set_group(weights.records[s][0], format_);
+      Int8Scaler<Config> scaler;
+      scaler.set_group(weights.records[s][0], format_);
 #pragma unroll
       for (int step = 0; step < kChunkSteps; step += 2) {
         const int a = step / kAtomSteps, j = step % kAtomSteps;
-        const Word4 fragment = group.unpack.pair_of_steps(weights.codes[s][a], j);
+        const Word4 fragment = scaler.fragment(weights.codes[s][a], j);
 #pragma unroll
         for (int i = 0; i < kTiles; ++i)
-          arch::mma_int8(dots_[s][i], fragment, x.units[i][a][j], x.units[i][a][j + 1]);
+          Config::Input::mma(dots_[s][i], fragment, x.units[i][a][j], x.units[i][a][j + 1]);
       }
-      if constexpr (Config::kGrouped) {
+      if constexpr (Config::kDrainsEachChunk) {
 #pragma unroll
         for (int i = 0; i < kTiles; ++i) {
-          group.add(sums[s][i], dots_[s][i], {}, x.scales[i]);
+          scaler.add(accumulators[s][i], dots_[s][i], {}, x.scales[i]);
           dots_[s][i] = {};
         }
       }
@@ -100,70 +104,73 @@ class DirectInt8Product {
   }
 
   __device__ void finish() {
-    if constexpr (!Config::kGrouped) {
+    if constexpr (!Config::kDrainsEachChunk) {
 #pragma unroll
       for (int s = 0; s < kStrips; ++s)
 #pragma unroll
         for (int i = 0; i < kTiles; ++i)
-          IntegerGroup<Config>().add(sums[s][i], dots_[s][i], {}, {1, 1});
+          Int8Scaler<Config>().add(accumulators[s][i], dots_[s][i], {}, {1, 1});
     }
   }
 
  private:
   const RecordFormat& format_;
-  Int4 dots_[kStrips][kTiles] = {};
+  typename Config::Input::Accumulators dots_[kStrips][kTiles] = {};
   TokenUnits tokens_[kTiles];
   TokenScales scales_[kTiles];
 };
 
-// A lane multiplies its own step for both tokens, so groups of any size keep their own sums.
+// A lane multiplies its own step for both tokens, so groups of any size keep their own
+// accumulators.
 template <class Config>
 class Dp4aProduct {
-  static_assert(Config::kWarpTokens == 2, "the sums are laid out as an MMA's for one lane");
+  static_assert(Config::kWarpTokens == 2, "the accumulators are laid out as an MMA's for one lane");
   static constexpr int kStrips = kWarpStrips<Config>;
-  static constexpr bool kAffine = Config::kMode == ScaleMode::kAffine;
+  static constexpr bool kHasOffsets = Config::Scales::kHasOffsets;
 
  public:
+  static constexpr OutputScaling kOutputScaling = staged_output_scaling<Config>();
+
   struct Inputs {
     Word4 units[2][kChunkAtoms];
     Float2 scales;
   };
 
-  Float4 sums[kStrips][1] = {};
+  Float4 accumulators[kStrips][1] = {};
 
   __device__ Dp4aProduct(const PackedWeight& weight, int) : format_(weight.format) {}
 
-  __device__ void bind(const Activations& x, int m, int first_token) {
-    tokens_[0].bind(x, m, first_token);
-    tokens_[1].bind(x, m, first_token + 1);
-    scales_.bind(x, m, first_token);
+  __device__ void bind(const Activations& x, const WorkTile& work) {
+    tokens_[0].bind(x, work, 0);
+    tokens_[1].bind(x, work, 1);
+    scales_.bind(x, work, 0);
   }
 
   __device__ void load(Inputs& into, int chunk) const {
     tokens_[0].load(into.units[0], chunk);
     tokens_[1].load(into.units[1], chunk);
-    if constexpr (Config::kGrouped) into.scales = scales_.load(chunk);
+    into.scales = Config::Input::kBlockScales ? scales_.load(chunk) : Float2{1, 1};
   }
 
   __device__ void multiply(const WeightChunk<Config>& weights, const Inputs& x) {
 #pragma unroll
     for (int s = 0; s < kStrips; ++s) {
-      IntegerGroup<Config> group;
+      Int8Scaler<Config> scaler;
 #pragma unroll
       for (int a = 0; a < kChunkAtoms; ++a) {
-        if (kAffine || a == 0) group.set_group(weights.records[s][kAffine ? a : 0], format_);
-        Int4 totals = {};
+        if (Config::kFineGroups || a == 0) scaler.set_group(weights.records[s][a], format_);
+        Int4 code_sums = {};
 #pragma unroll
         for (int j = 0; j < 4; ++j)
 #pragma unroll
           for (int i = 0; i < 4; ++i) {
             const uint32_t word = x.units[i % 2][a][j];
             dots_[s][i] =
-                arch::dp4a(group.unpack(weights.codes[s][a], j, i / 2), word, dots_[s][i]);
-            if (kAffine && i < 2) totals[i] = arch::dp4a(kFourOnes, word, totals[i]);
+                arch::dp4a(scaler.unpack(weights.codes[s][a], j, i / 2), word, dots_[s][i]);
+            if (kHasOffsets && i < 2) code_sums[i] = arch::dp4a(kFourOnes, word, code_sums[i]);
           }
-        if (kAffine || (Config::kGrouped && a == kChunkAtoms - 1)) {
-          group.add(sums[s][0], dots_[s], totals, x.scales);
+        if (Config::kFineGroups || (Config::kDrainsEachChunk && a == kChunkAtoms - 1)) {
+          scaler.add(accumulators[s][0], dots_[s], code_sums, x.scales);
           dots_[s] = {};
         }
       }
@@ -174,11 +181,12 @@ class Dp4aProduct {
   __device__ void finish() {
 #pragma unroll
     for (int s = 0; s < kStrips; ++s) {
-      if constexpr (!Config::kGrouped) IntegerGroup<Config>().add(sums[s][0], dots_[s], {}, {1, 1});
+      if constexpr (!Config::kDrainsEachChunk)
+        Int8Scaler<Config>().add(accumulators[s][0], dots_[s], {}, {1, 1});
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        sums[s][0][i] += arch::shuffle_xor(sums[s][0][i], 1);
-        sums[s][0][i] += arch::shuffle_xor(sums[s][0][i], 2);
+        accumulators[s][0][i] += arch::shuffle_xor(accumulators[s][0][i], 1);
+        accumulators[s][0][i] += arch::shuffle_xor(accumulators[s][0][i], 2);
       }
     }
   }

@@ -9,8 +9,8 @@ __device__ inline int lane_index() { return threadIdx.x % 32; }
 __device__ inline int quad_index() { return threadIdx.x % 32 / 4; }  // g
 __device__ inline int lane_in_quad() { return threadIdx.x % 4; }     // t
 
-// A value that stays in its register. ptxas would sooner work it out again in every turn of a loop,
-// but cannot see through a shuffle. The whole warp calls these.
+// Keeps a value in a register. ptxas would otherwise recompute it in every iteration of a loop, but
+// it cannot see through a shuffle. The whole warp calls these.
 __device__ inline int in_register(int value) { return arch::shuffle(value, lane_index()); }
 
 __device__ inline const uint8_t* in_register(const uint8_t* pointer) {

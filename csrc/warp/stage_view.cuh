@@ -1,20 +1,19 @@
-// A warp's view of a pipeline stage. Its places within a stage are worked out once, since no
-// tensor core is fed while a warp does arithmetic on addresses.
+// A warp's view of a pipeline stage. Its offsets within a stage are worked out once, because the
+// tensor cores idle while a warp computes addresses.
 #pragma once
 
 #include "core/schedule.h"
 #include "core/stage.h"
-#include "warp/codes.cuh"
-#include "warp/record.cuh"
+#include "warp/atom_codes.cuh"
 
 namespace mixgemm {
 
 template <class Config>
 class WarpStage {
   using Codes = AtomCodes<Config::kBits>;
-  static constexpr bool kAffine = Config::kMode == ScaleMode::kAffine;
+  using Scales = typename Config::Scales;
   static constexpr int kSliceAtoms = Config::kWarpDepth / kAtomDepth;
-  static constexpr int kSliceBytes = Config::kWarpDepth * sizeof(typename Config::Input);
+  static constexpr int kSliceBytes = Config::kWarpDepth * sizeof(typename Config::Element);
 
  public:
   __device__ WarpStage(const Schedule& schedule, const StageLayout& layout,
@@ -32,24 +31,25 @@ class WarpStage {
 #pragma unroll
     for (int i = 0; i < Codes::kPlanes; ++i)
       rows_at_[i] = in_register(codes_at + Codes::row_offset(i));
-    if (!Config::kFineGroups) record_at_ = in_uniform_register(find_record(0));
+    if constexpr (kOneRecordPerStage) record_at_ = in_uniform_register(find_record(0));
   }
 
   // To the stage at `memory`, which starts at this step of K.
   __device__ void move(const uint8_t* memory, int first_step) {
     memory_ = memory;
     first_step_ = first_step;
-    if (kRecordsMayDrift && layout_.records_drift) [[unlikely]]
-      record_at_ = find_record(0);
+    if constexpr (kOneRecordPerStage && Config::kBlockDepth >= kChunkDepth) {
+      if (layout_.records_drift) [[unlikely]]
+        record_at_ = find_record(0);
+    }
   }
 
   // At the warp's first token.
   __device__ const uint8_t* panel() const { return memory_ + panel_at_; }
 
-  __device__ bool has_token_scales() const { return schedule_.problem.x.block_scales; }
-
-  // The block scales of this lane's two tokens in a tile.
+  // The block scales of this lane's two tokens in an MMA tile, or ones.
   __device__ Float2 token_scales(int tile) const {
+    if constexpr (!Config::Input::kBlockScales) return {1, 1};
     return reinterpret_cast<const Float2*>(memory_ + scales_at_)[4 * tile + lane_in_quad()];
   }
 
@@ -65,18 +65,18 @@ class WarpStage {
     return schedule_.group_steps.remainder(first_step_ + slice_steps_ + step) == 0;
   }
 
-  // Readies each strip's unpacker for a step.
+  // Gives each strip's dequantizer or scaler the group of this step.
   template <class Unpacker, int Strips>
   __device__ void enter_step(int step, Unpacker (&unpackers)[Strips]) const {
     const RecordFormat& format = schedule_.problem.weight.format;
-    if constexpr (Config::kGrouped) {
+    if constexpr (Config::kGroupScales) {
 #pragma unroll
       for (int s = 0; s < Strips; ++s) {
-        if constexpr (kAffine && !Config::kInteger) {
+        if constexpr (Scales::kDecodedOncePerQuad && !Config::Input::kQuantized) {
           if (step % kAtomSteps == 0)
             unpackers[s].prepare_own_step(record(s, step + lane_in_quad()), format);
           unpackers[s].enter_step(step % kAtomSteps);
-        } else if (step % kMinGroupSteps == 0 || (kAffine && starts_group(step))) {
+        } else if (may_start_group(step)) {
           unpackers[s].set_group(record(s, step), format);
         }
       }
@@ -84,28 +84,26 @@ class WarpStage {
   }
 
  private:
-  static constexpr bool kSmall = Config::kMode == ScaleMode::kSmallGroup;
-  static constexpr int kMinGroupSteps = kSmall ? kSmallGroupDepth / kStepDepth : kChunkSteps;
-  static constexpr bool kRecordsMayDrift =
-      Config::kGrouped && !Config::kFineGroups && Config::kBlockDepth >= kChunkDepth;
+  static constexpr bool kOneRecordPerStage = Config::kGroupScales && !Config::kFineGroups;
 
-  // A per-channel weight has none, even where int8 activations take it through the group loop.
-  __device__ bool has_records() const {
-    return !Config::kInteger || Config::kMode != ScaleMode::kGroup || schedule_.record_bytes > 0;
+  __device__ bool may_start_group(int step) const {
+    constexpr int kGroupSteps = Scales::kMinGroupDepth / kStepDepth;
+    if constexpr (kOneRecordPerStage || Scales::kGroupsDivideAtoms) return step % kGroupSteps == 0;
+    return step % kChunkSteps == 0 || starts_group(step);
   }
 
   __device__ int find_record(int step) const {
-    const int first = kSmall ? 0 : first_step_;  // small groups divide every stage alike
+    const int first = Scales::kGroupsDivideAtoms ? 0 : first_step_;  // Then all stages are alike.
     const int group =
         schedule_.group_of_step(first + slice_steps_ + step) - schedule_.group_of_step(first);
     return records_at_ + group * schedule_.record_bytes;
   }
 
-  __device__ Record<Config::kMode> record(int strip, int step) const {
-    Record<Config::kMode> record;
+  __device__ typename Scales::Record record(int strip, int step) const {
+    typename Scales::Record record;
     const int at =
         strip * layout_.strip_record_bytes + (Config::kFineGroups ? find_record(step) : record_at_);
-    if (has_records()) record.load(memory_ + at, schedule_.problem.weight.format);
+    record.load(memory_ + at, schedule_.problem.weight.format, first_step_ + slice_steps_ + step);
     return record;
   }
 

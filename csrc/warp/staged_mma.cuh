@@ -2,8 +2,8 @@
 #pragma once
 
 #include "arch/mma.cuh"
-#include "warp/dequantize.cuh"
-#include "warp/integer_scales.cuh"
+#include "warp/dequantizer.cuh"
+#include "warp/int8_scaler.cuh"
 #include "warp/stage_view.cuh"
 
 namespace mixgemm {
@@ -20,14 +20,14 @@ class TokenLoader {
 };
 
 template <class Config>
-using WarpSums = Float4[Config::kWarpChannels / kStripChannels][Config::kTokenTiles];
+using WarpAccumulators = Float4[Config::kWarpChannels / kStripChannels][Config::kTokenTiles];
 
-template <class Config, class Dequantize>
+template <class Config>
 class StagedFloatProduct {
   static_assert(Config::kWarpDepth == kAtomDepth, "a warp takes one panel of each stage");
   static constexpr int kStrips = Config::kWarpChannels / kStripChannels;
   // Given a whole atom of this many tokens, ptxas loads so far ahead that it runs out of registers.
-  static constexpr bool kCrowded = Config::kTokenTiles >= 16;
+  static constexpr bool kShortOfRegisters = Config::kTokenTiles >= 16;
 
  public:
   __device__ StagedFloatProduct(const PackedWeight& weight, int first_strip) {
@@ -35,10 +35,10 @@ class StagedFloatProduct {
     for (int s = 0; s < kStrips; ++s) dequantize_[s].start(weight, first_strip + s);
   }
 
-  __device__ void multiply(WarpSums<Config>& sums, const WarpStage<Config>& stage) {
+  __device__ void multiply(WarpAccumulators<Config>& accumulators, const WarpStage<Config>& stage) {
     AtomCodes<Config::kBits> codes[kStrips];
     stage.load_codes(codes, 0);
-#pragma unroll(kCrowded ? 1 : 2)
+#pragma unroll(kShortOfRegisters ? 1 : 2)
     for (int step = 0; step < kAtomSteps; step += 2) {
       Word4 weights[2][kStrips];
 #pragma unroll
@@ -56,17 +56,16 @@ class StagedFloatProduct {
         for (int j = 0; j < 2; ++j)
 #pragma unroll
           for (int s = 0; s < kStrips; ++s)
-            arch::mma<typename Config::Input>(sums[s][i], weights[j][s], tokens[2 * j],
-                                              tokens[2 * j + 1]);
+            Config::Input::mma(accumulators[s][i], weights[j][s], tokens[2 * j], tokens[2 * j + 1]);
       }
     }
   }
 
-  __device__ void finish(WarpSums<Config>&) {}
+  __device__ void finish(WarpAccumulators<Config>&) {}
 
  private:
   TokenLoader tokens_;
-  Dequantize dequantize_[kStrips];
+  StagedDequantizer<Config> dequantize_[kStrips];
 };
 
 template <class Config>
@@ -74,28 +73,29 @@ class StagedInt8Product {
   static_assert(Config::kWarpDepth == kChunkDepth, "a warp takes one panel of each stage");
   static constexpr int kStrips = Config::kWarpChannels / kStripChannels;
   static constexpr int kTiles = Config::kTokenTiles;
-  static constexpr bool kAffine = Config::kMode == ScaleMode::kAffine;
+  static constexpr bool kHasOffsets = Config::Scales::kHasOffsets;
   using Codes = AtomCodes<Config::kBits>;
 
  public:
   __device__ StagedInt8Product(const PackedWeight&, int) {}
 
-  __device__ void multiply(WarpSums<Config>& sums, const WarpStage<Config>& stage) {
-    if constexpr (!kAffine) stage.enter_step(0, groups_);
-#pragma unroll(kAffine ? 1 : kChunkAtoms)
+  __device__ void multiply(WarpAccumulators<Config>& accumulators, const WarpStage<Config>& stage) {
+    if constexpr (!Config::kFineGroups) stage.enter_step(0, scalers_);
+#pragma unroll(Config::kFineGroups ? 1 : kChunkAtoms)
     for (int atom = 0; atom < kChunkAtoms; ++atom) {
       Codes codes[kStrips];
       stage.load_codes(codes, atom);
-      if constexpr (kAffine)
-        multiply_by_steps(sums, stage, codes, atom);
+      if constexpr (Config::kFineGroups)
+        multiply_by_steps(accumulators, stage, codes, atom);
       else
         multiply_atom(stage, codes, atom);
     }
-    if constexpr (Config::kGrouped && !kAffine) drain_group(sums, stage);
+    if constexpr (Config::kDrainsEachChunk && !Config::kFineGroups)
+      drain_group(accumulators, stage);
   }
 
-  __device__ void finish(WarpSums<Config>& sums) {
-    if constexpr (!Config::kGrouped) drain(sums, [](int) { return Float2{1, 1}; });
+  __device__ void finish(WarpAccumulators<Config>& accumulators) {
+    if constexpr (!Config::kDrainsEachChunk) drain(accumulators, [](int) { return Float2{1, 1}; });
   }
 
  private:
@@ -105,8 +105,7 @@ class StagedInt8Product {
 #pragma unroll
     for (int j = 0; j < 2; ++j)
 #pragma unroll
-      for (int s = 0; s < kStrips; ++s)
-        weights[j][s] = groups_[s].unpack.pair_of_steps(codes[s], 2 * j);
+      for (int s = 0; s < kStrips; ++s) weights[j][s] = scalers_[s].fragment(codes[s], 2 * j);
 #pragma unroll
     for (int i = 0; i < kTiles; ++i) {
       const Word4 tokens = tokens_.load(stage.panel(), i, atom);
@@ -114,56 +113,57 @@ class StagedInt8Product {
       for (int j = 0; j < 2; ++j)
 #pragma unroll
         for (int s = 0; s < kStrips; ++s)
-          arch::mma_int8(dots_[s][i], weights[j][s], tokens[2 * j], tokens[2 * j + 1]);
+          Config::Input::mma(dots_[s][i], weights[j][s], tokens[2 * j], tokens[2 * j + 1]);
     }
   }
 
   // A group may end after any step. A row of ones gives each token's sum of codes.
-  __device__ void multiply_by_steps(WarpSums<Config>& sums, const WarpStage<Config>& stage,
-                                    const Codes (&codes)[kStrips], int atom) {
+  __device__ void multiply_by_steps(WarpAccumulators<Config>& accumulators,
+                                    const WarpStage<Config>& stage, const Codes (&codes)[kStrips],
+                                    int atom) {
     Word4 tokens[kTiles];
 #pragma unroll
     for (int i = 0; i < kTiles; ++i) tokens[i] = tokens_.load(stage.panel(), i, atom);
 #pragma unroll
     for (int j = 0; j < kAtomSteps; ++j) {
       const int step = atom * kAtomSteps + j;
-      stage.enter_step(step, groups_);
+      stage.enter_step(step, scalers_);
 #pragma unroll
       for (int i = 0; i < kTiles; ++i) {
-        arch::mma_int8(totals_[i], kFourOnes, kFourOnes, tokens[i][j]);
+        if constexpr (kHasOffsets)
+          arch::mma_int8(code_sums_[i], kFourOnes, kFourOnes, tokens[i][j]);
 #pragma unroll
         for (int s = 0; s < kStrips; ++s)
-          arch::mma_int8(dots_[s][i], groups_[s].unpack(codes[s], j, 0),
-                         groups_[s].unpack(codes[s], j, 1), tokens[i][j]);
+          arch::mma_int8(dots_[s][i], scalers_[s].unpack(codes[s], j, 0),
+                         scalers_[s].unpack(codes[s], j, 1), tokens[i][j]);
       }
-      if (step == kChunkSteps - 1 || stage.starts_group(step + 1)) drain_group(sums, stage);
+      if (step == kChunkSteps - 1 || stage.starts_group(step + 1)) drain_group(accumulators, stage);
     }
   }
 
-  __device__ void drain_group(WarpSums<Config>& sums, const WarpStage<Config>& stage) {
-    drain(sums, [&](int tile) {
-      return stage.has_token_scales() ? stage.token_scales(tile) : Float2{1, 1};
-    });
+  __device__ void drain_group(WarpAccumulators<Config>& accumulators,
+                              const WarpStage<Config>& stage) {
+    drain(accumulators, [&](int tile) { return stage.token_scales(tile); });
   }
 
   template <class TokenScales>
-  __device__ void drain(WarpSums<Config>& sums, TokenScales scales_of) {
+  __device__ void drain(WarpAccumulators<Config>& accumulators, TokenScales scales_of) {
 #pragma unroll
     for (int i = 0; i < kTiles; ++i) {
       const Float2 token_scales = scales_of(i);
 #pragma unroll
       for (int s = 0; s < kStrips; ++s) {
-        groups_[s].add(sums[s][i], dots_[s][i], totals_[i], token_scales);
+        scalers_[s].add(accumulators[s][i], dots_[s][i], code_sums_[i], token_scales);
         dots_[s][i] = {};
       }
-      totals_[i] = {};
+      code_sums_[i] = {};
     }
   }
 
   TokenLoader tokens_;
-  IntegerGroup<Config> groups_[kStrips];
-  Int4 dots_[kStrips][kTiles] = {};
-  Int4 totals_[kTiles] = {};
+  Int8Scaler<Config> scalers_[kStrips];
+  typename Config::Input::Accumulators dots_[kStrips][kTiles] = {};
+  Int4 code_sums_[kTiles] = {};
 };
 
 }  // namespace mixgemm

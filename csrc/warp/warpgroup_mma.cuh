@@ -2,53 +2,55 @@
 // the A operand, while the tensor cores work on the batch before.
 #pragma once
 
+#include "arch/tma.cuh"
 #include "arch/wgmma.cuh"
-#include "warp/dequantize.cuh"
-#include "warp/integer_scales.cuh"
+#include "warp/dequantizer.cuh"
+#include "warp/int8_scaler.cuh"
 #include "warp/stage_view.cuh"
 
 namespace mixgemm {
 
-// The strips of each warp; the group's four warps take consecutive ones.
+// The strips of each warp; the warpgroup's four warps take consecutive ones.
 template <class Config>
-inline constexpr int kGroupWarpStrips = Config::kWarpChannels / (4 * kStripChannels);
+inline constexpr int kWgmmaWarpStrips = Config::kWarpChannels / (4 * kStripChannels);
 
 template <class Config, class Cell = Float4>
-using WarpgroupSums = Cell[kGroupWarpStrips<Config>][Config::kTokenTiles];
+using WarpgroupAccumulators = Cell[kWgmmaWarpStrips<Config>][Config::kTokenTiles];
 
 // Starts the products of a batch of fragments, each 32 bytes further along the panel.
 template <class T, class Cell, int Batch, int Strips, int Tiles>
-__device__ inline void issue_batch(Cell (&sums)[Strips][Tiles], Word4 (&weights)[Batch][Strips],
-                                   uint64_t panel, bool add = true) {
+__device__ inline void issue_batch(Cell (&accumulators)[Strips][Tiles],
+                                   Word4 (&weights)[Batch][Strips], uint64_t panel,
+                                   bool add = true) {
   arch::pin(weights);
   arch::wgmma_fence();
 #pragma unroll
   for (int j = 0; j < Batch; ++j)
 #pragma unroll
     for (int s = 0; s < Strips; ++s)
-      arch::wgmma<T>(sums[s], weights[j][s], panel + 2 * j, add || j > 0);
+      arch::wgmma<T>(accumulators[s], weights[j][s], panel + 2 * j, add || j > 0);
   arch::wgmma_commit();
 }
 
 template <class Sums>
-__device__ inline void finish_products(Sums& sums) {
+__device__ inline void finish_products(Sums& accumulators) {
   arch::wgmma_wait<0>();
-  arch::pin(sums);
+  arch::pin(accumulators);
 }
 
-template <class Config, class Dequantize, class Reader>
-__device__ inline void multiply_floats(WarpgroupSums<Config>& sums, Reader& reader,
+template <class Config, class Reader>
+__device__ inline void multiply_floats(WarpgroupAccumulators<Config>& accumulators, Reader& reader,
                                        const PackedWeight& weight, int first_strip) {
-  constexpr int kStrips = kGroupWarpStrips<Config>, kAtoms = Config::kWarpDepth / kAtomDepth;
-  constexpr bool kAffine = Config::kMode == ScaleMode::kAffine;
+  constexpr int kStrips = kWgmmaWarpStrips<Config>, kAtoms = Config::kWarpDepth / kAtomDepth;
   // Where registers allow, the next atom is loaded before this one is needed.
-  constexpr bool kLoadsAhead = kStrips == 1 && Config::kBits == 4 && !Config::kFineGroups &&
+  constexpr bool kLoadsAhead = kStrips == 1 && Config::kBits <= 4 && !Config::kFineGroups &&
                                Config::kRegisters - Config::kWarpTokens / 2 > 72;
   // Two batches are in registers at once. Each must keep the tensor cores busy for a wgmma's
   // latency.
   constexpr int kBatch = kStrips * Config::kWarpTokens > 32 ? 2 : 4;
 
-  Dequantize dequantize[kStrips];
+  Word4 batches[2][kBatch][kStrips];
+  StagedDequantizer<Config> dequantize[kStrips];
 #pragma unroll
   for (int s = 0; s < kStrips; ++s) dequantize[s].start(weight, first_strip + s);
 #pragma unroll 1
@@ -63,17 +65,16 @@ __device__ inline void multiply_floats(WarpgroupSums<Config>& sums, Reader& read
           arch::panel_descriptor(stage.panel()) + atom * Config::kWarpTokens * kPanelBytes / 16;
 #pragma unroll
       for (int step = 0; step < kAtomSteps; step += kBatch) {
-        Word4 weights[kBatch][kStrips];
+        auto& weights = batches[(atom * kAtomSteps + step) / kBatch % 2];
 #pragma unroll
         for (int j = 0; j < kBatch; ++j) {
           stage.enter_step(atom * kAtomSteps + step + j, dequantize);
 #pragma unroll
           for (int s = 0; s < kStrips; ++s) weights[j][s] = dequantize[s](atoms[atom][s], step + j);
         }
-        issue_batch<typename Config::Input>(sums, weights, panel + 2 * step);
-        // Affine records are decoded with branches, across which ptxas may reuse the registers that
-        // a pending wgmma has yet to read.
-        if (kAffine && step + kBatch == kAtomSteps)
+        issue_batch<typename Config::Element>(accumulators, weights, panel + 2 * step);
+        // Across a branch, ptxas may reuse the registers that a pending wgmma has yet to read.
+        if (Config::Scales::kDecodedWithBranches && step + kBatch == kAtomSteps)
           arch::wgmma_wait<0>();
         else
           arch::wgmma_wait<1>();
@@ -81,21 +82,22 @@ __device__ inline void multiply_floats(WarpgroupSums<Config>& sums, Reader& read
       }
     }
   }
-  finish_products(sums);
+  finish_products(accumulators);
   reader.release_previous();
 }
 
 template <class Config>
 class WarpgroupInt8Product {
   static_assert(Config::kWarpDepth == kChunkDepth, "a warpgroup takes one panel of each stage");
-  static_assert(Config::kMode != ScaleMode::kAffine, "int8 wgmma is deeper than the least group");
-  static constexpr int kStrips = kGroupWarpStrips<Config>;
+  static_assert(!Config::kFineGroups, "the accumulators are drained once per chunk");
+  static constexpr int kStrips = kWgmmaWarpStrips<Config>;
   using Codes = AtomCodes<Config::kBits>;
 
  public:
-  // One int32 sum runs through all of K.
+  // One int32 accumulator runs through all of K.
   template <class Reader>
-  __device__ void multiply_whole(WarpgroupSums<Config>& sums, Reader& reader) {
+  __device__ void multiply_whole(WarpgroupAccumulators<Config>& accumulators, Reader& reader) {
+    Word4 batches[kChunkAtoms][2][kStrips];
     arch::pin(dots_);
 #pragma unroll 1
     for (; reader.has_stage(); reader.advance()) {
@@ -104,37 +106,45 @@ class WarpgroupInt8Product {
       for (int atom = 0; atom < kChunkAtoms; ++atom) {
         Codes codes[kStrips];
         stage.load_codes(codes, atom);
-        Word4 weights[2][kStrips];
+        auto& weights = batches[atom];
         unpack(weights, codes);
-        issue_batch<int8_t>(dots_, weights,
-                            arch::panel_descriptor(stage.panel()) + atom * kAtomSteps);
+        issue_batch<typename Config::Element>(
+            dots_, weights, arch::panel_descriptor(stage.panel()) + atom * kAtomSteps);
         arch::wgmma_wait<1>();
         if (atom == 0) reader.release_previous();
       }
     }
     finish_products(dots_);
     reader.release_previous();
-    drain(sums, [](int) { return Float2{1, 1}; });
+    drain(accumulators, [](int) { return Float2{1, 1}; });
   }
 
-  // Each chunk's sums are scaled. While one warpgroup does that, the others have the tensor cores.
-  template <bool TokenScales, class Reader>
-  __device__ void multiply_groups(WarpgroupSums<Config>& sums, Reader& reader) {
+  // Each chunk's accumulators are scaled. While one warpgroup does that, the others have the tensor
+  // cores.
+  template <class Reader>
+  __device__ void multiply_groups(WarpgroupAccumulators<Config>& accumulators, Reader& reader) {
 #pragma unroll 1
     for (; reader.has_stage(); reader.advance()) {
       const WarpStage<Config>& stage = reader.stage();
       Codes codes[kChunkAtoms][kStrips];
 #pragma unroll
       for (int atom = 0; atom < kChunkAtoms; ++atom) stage.load_codes(codes[atom], atom);
-      stage.enter_step(0, groups_);
+      stage.enter_step(0, scalers_);
       Word4 weights[2 * kChunkAtoms][kStrips];
 #pragma unroll
       for (int atom = 0; atom < kChunkAtoms; ++atom) unpack(weights + 2 * atom, codes[atom]);
-      issue_batch<int8_t>(dots_, weights, arch::panel_descriptor(stage.panel()), false);
+      issue_batch<typename Config::Element>(dots_, weights, arch::panel_descriptor(stage.panel()),
+                                            false);
+      // The token scales are read from the stage while draining. Those loads are known to be
+      // complete only once the next wgmma has overwritten what they were multiplied with.
+      if constexpr (Config::Input::kBlockScales) reader.release_previous();
       finish_products(dots_);
-      if (!TokenScales) reader.release();
-      drain(sums, [&](int tile) { return TokenScales ? stage.token_scales(tile) : Float2{1, 1}; });
-      if (TokenScales) reader.release();
+      if constexpr (!Config::Input::kBlockScales) reader.release();
+      drain(accumulators, [&](int tile) { return stage.token_scales(tile); });
+    }
+    if constexpr (Config::Input::kBlockScales) {
+      arch::fence_async_proxy();
+      reader.release_previous();
     }
   }
 
@@ -144,40 +154,35 @@ class WarpgroupInt8Product {
 #pragma unroll
     for (int j = 0; j < 2; ++j)
 #pragma unroll
-      for (int s = 0; s < kStrips; ++s)
-        into[j][s] = groups_[s].unpack.pair_of_steps(codes[s], 2 * j);
+      for (int s = 0; s < kStrips; ++s) into[j][s] = scalers_[s].fragment(codes[s], 2 * j);
   }
 
   template <class TokenScales>
-  __device__ void drain(WarpgroupSums<Config>& sums, TokenScales scales_of) const {
+  __device__ void drain(WarpgroupAccumulators<Config>& accumulators, TokenScales scales_of) const {
 #pragma unroll
     for (int i = 0; i < Config::kTokenTiles; ++i) {
       const Float2 token_scales = scales_of(i);
 #pragma unroll
-      for (int s = 0; s < kStrips; ++s) groups_[s].add(sums[s][i], dots_[s][i], {}, token_scales);
+      for (int s = 0; s < kStrips; ++s)
+        scalers_[s].add(accumulators[s][i], dots_[s][i], {}, token_scales);
     }
   }
 
-  IntegerGroup<Config> groups_[kStrips];
-  WarpgroupSums<Config, Int4> dots_ = {};
+  Int8Scaler<Config> scalers_[kStrips];
+  WarpgroupAccumulators<Config, typename Config::Input::Accumulators> dots_ = {};
 };
 
 // Adds up the stages of a PipelineReader, in the loop that the scales call for.
 template <class Config, class Reader>
-__device__ inline void multiply_stages(WarpgroupSums<Config>& sums, Reader& reader,
+__device__ inline void multiply_stages(WarpgroupAccumulators<Config>& accumulators, Reader& reader,
                                        const Problem& problem, int first_strip) {
-  if constexpr (!Config::kInteger) {
-    arch::pin(sums);
-    if (kMayNeedWideScales<Config> && !problem.weight.small_bfloat16_scales)
-      multiply_floats<Config, WideDequantizer<Config>>(sums, reader, problem.weight, first_strip);
-    else
-      multiply_floats<Config, Dequantizer<Config>>(sums, reader, problem.weight, first_strip);
-  } else if constexpr (!Config::kGrouped) {
-    WarpgroupInt8Product<Config>().multiply_whole(sums, reader);
-  } else if (problem.x.block_scales) {
-    WarpgroupInt8Product<Config>().template multiply_groups<true>(sums, reader);
+  if constexpr (!Config::Input::kQuantized) {
+    arch::pin(accumulators);
+    multiply_floats<Config>(accumulators, reader, problem.weight, first_strip);
+  } else if constexpr (Config::kDrainsEachChunk) {
+    WarpgroupInt8Product<Config>().multiply_groups(accumulators, reader);
   } else {
-    WarpgroupInt8Product<Config>().template multiply_groups<false>(sums, reader);
+    WarpgroupInt8Product<Config>().multiply_whole(accumulators, reader);
   }
 }
 

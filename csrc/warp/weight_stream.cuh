@@ -2,8 +2,7 @@
 #pragma once
 
 #include "core/schedule.h"
-#include "warp/codes.cuh"
-#include "warp/record.cuh"
+#include "warp/atom_codes.cuh"
 
 namespace mixgemm {
 
@@ -16,7 +15,7 @@ struct WeightChunk {
   static constexpr int kRecords = Config::kFineGroups ? kChunkAtoms : 1;
 
   AtomCodes<Config::kBits> codes[kWarpStrips<Config>][kChunkAtoms];
-  Record<Config::kMode> records[kWarpStrips<Config>][kRecords];
+  typename Config::Scales::Record records[kWarpStrips<Config>][kRecords];
 };
 
 template <class Config>
@@ -28,7 +27,7 @@ class WeightStream {
   __device__ WeightStream(const Schedule& schedule, int first_strip) : schedule_(schedule) {
 #pragma unroll
     for (int s = 0; s < kStrips; ++s) {
-      // Past the last strip, it is read again and the sums are dropped.
+      // A warp past the last strip reads that strip again, and its results are dropped.
       const uint32_t strip = min(first_strip + s, schedule.strips - 1);
       codes_[s] = schedule.codes + strip * schedule.strip_code_bytes + Codes::lane_offset();
       records_[s] = schedule.records + strip * schedule.strip_record_bytes;
@@ -43,20 +42,20 @@ class WeightStream {
       for (int a = 0; a < kChunkAtoms; ++a)
         into.codes[s][a] = Codes::by_units(codes + a * atom_bytes(Config::kBits));
     }
-    if (Config::kGrouped && (!Config::kInteger || schedule_.record_bytes > 0))
-      load_records(into, chunk);
+    if constexpr (Config::kGroupScales) load_records(into, chunk);
   }
 
  private:
   __device__ void load_records(WeightChunk<Config>& into, uint32_t chunk) const {
 #pragma unroll
     for (int a = 0; a < WeightChunk<Config>::kRecords; ++a) {
-      const int step = Config::kFineGroups ? a * kAtomSteps + lane_in_quad() : 0;
-      const uint32_t group = schedule_.group_of_step(chunk * kChunkSteps + step);
+      const int step =
+          chunk * kChunkSteps + (Config::kFineGroups ? a * kAtomSteps + lane_in_quad() : 0);
+      const uint32_t group = schedule_.group_of_step(step);
 #pragma unroll
       for (int s = 0; s < kStrips; ++s)
         into.records[s][a].load(records_[s] + group * schedule_.record_bytes,
-                                schedule_.problem.weight.format);
+                                schedule_.problem.weight.format, step);
     }
   }
 

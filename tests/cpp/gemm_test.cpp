@@ -1,12 +1,12 @@
-// Every compiled GEMM kernel against float64, a case for each tile. --gtest_random_seed=N draws
-// other problems.
+// The GEMM kernels that are built into this program against float64, a case for each tile.
+// --gtest_random_seed=N draws other problems.
 #include "device/gemm.h"
 
 #include <gtest/gtest.h>
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
+#include <cstring>
 #include <set>
 #include <utility>
 
@@ -22,7 +22,8 @@ const Form kForms[] = {
     {128, {kFloat16}},
     {128, {kBfloat16}},
     {384, {kFloat16}},
-    {256, {kBfloat16}},
+    {128, {kBfloat16}, true},
+    {256, {kBfloat16}, true},
     {128, {kFloat16, kUint8}},
     {128, {kBfloat16, kUint8}},
     {256, {kFloat16, kUint8}},
@@ -35,35 +36,47 @@ const Form kForms[] = {
     {32, {kBfloat16}},
     {32, {kFloat16, kUint8}},
     {64, {kFloat16}},
+    {64, {kFloat16, kUint8}},
     {64, {kBfloat16, kUint8}},
     {80, {kFloat32, kFloat32, kFloat32}},
     {128, {kFloat16, kFloat16}},
     {256, {kFloat32, kBfloat16, kBfloat16}},
 };
 
+Tile smallest_tile(const PrebuiltKernel& kernel) {
+  const Spec& spec = kernel.spec;
+  return {spec.family, spec.threadblock, spec.warp, spec.stages, 1};
+}
+
+// Those of kForms that the kernel accepts, with each width and input.
+std::vector<Form> forms_of(const PrebuiltKernel& kernel) {
+  std::vector<Form> forms;
+  for (Form form : kForms)
+    for (int bits : {4, 8})
+      for (Scalar input : {kFloat16, kBfloat16, kInt8})
+        for (Quantization quantization :
+             {Quantization::kNone, Quantization::kRow, Quantization::kBlock}) {
+          form.bits = bits, form.input = input, form.quantization = quantization;
+          if (kernel.accepts(outline({&kernel, smallest_tile(kernel), 1, 1, 8, form, kFloat32})))
+            forms.push_back(form);
+        }
+  return forms;
+}
+
 // Makes trials for one kernel, taking in turn the forms that it serves.
 class Trials {
  public:
-  Trials(const GemmKernel& kernel, std::mt19937& random) : kernel_(kernel), random_(random) {
-    const std::vector quantizations = integer()
-                                          ? std::vector{Quantization::kRow, Quantization::kBlock}
-                                          : std::vector{Quantization::kNone};
-    for (Form form : kForms) {
-      for (Quantization quantization : quantizations) {
-        form.quantization = quantization;
-        if (kernel_mode(outline(plain(kernel.tile, {1, 1, 8}, form))) == kernel.mode)
-          forms_.push_back(form);
-      }
-    }
+  Trials(const PrebuiltKernel& kernel, std::mt19937& random)
+      : kernel_(kernel), random_(random), forms_(forms_of(kernel)) {
     std::shuffle(forms_.begin(), forms_.end(), random);
   }
 
   std::vector<Trial> all() {
-    std::vector trials{shorter_than_the_pipeline(), ragged(), split_and_gated(), split_too_far()};
-    if (integer() && (family() == Family::kDecode || family() == Family::kDp4a))
-      trials.insert(trials.end(), {quantizing(kFloat16), quantizing(kBfloat16)});
-    return trials;
+    if (!takes_many_tokens()) return {quantizing(), quantizing(), quantizing()};
+    return {shorter_than_the_pipeline(), ragged(), split_and_gated(), split_too_far()};
   }
+
+  bool takes_many_tokens() const { return !integer() || form().input == kInt8; }
 
   // More tiles than run at once, in more than one band of tokens.
   Trial crowded() {
@@ -74,9 +87,21 @@ class Trials {
     return next(tile, {kTokenTiles * block.m - block.m / 2, channel_tiles * block.n - 6, 136});
   }
 
+  // The same with an output that TMA can store, so that wgmma blocks are persistent.
+  Trial persistent() {
+    Trial trial = crowded();
+    trial.n -= 10;
+    trial.tile.threadblock.k = trial.tile.warp.k;
+    trial.tile.stages = kernel_.spec.stages;
+    if (integer()) trial.out_type = kBfloat16;
+    trial.gated = !integer() && between(0, 1);
+    if (trial.gated) trial.activation = ActivationFunction::kSilu;
+    return trial;
+  }
+
  private:
-  bool integer() const { return kernel_.input == kInt8; }
-  Family family() const { return kernel_.tile.family; }
+  bool integer() const { return form().quantization != Quantization::kNone; }
+  Family family() const { return kernel_.spec.family; }
   int between(int least, int most) { return least + random_() % (most - least + 1); }
   Scalar any_float() { return std::array{kFloat16, kBfloat16, kFloat32}[between(0, 2)]; }
 
@@ -116,12 +141,11 @@ class Trials {
     return trial;
   }
 
-  Trial quantizing(Scalar input) {
+  Trial quantizing() {
     const Tile tile = draw_tile(1);
     Trial trial = next(
         tile, {between(1, std::min(tile.threadblock.m, 4)), between(1, 50), 8 * between(1, 100)});
-    trial.input = input;
-    trial.loose = input == kFloat16;
+    trial.loose = between(0, 1);
     return with_epilogue(trial);
   }
 
@@ -135,8 +159,7 @@ class Trials {
   }
 
   Trial plain(const Tile& tile, Shape shape, const Form& form) const {
-    return {tile,         shape.m,       shape.n, shape.k,
-            kernel_.bits, kernel_.input, form,    integer() ? kFloat32 : kernel_.input};
+    return {&kernel_, tile, shape.m, shape.n, shape.k, form, integer() ? kFloat32 : form.input};
   }
 
   Trial next(const Tile& tile, Shape shape) {
@@ -149,7 +172,7 @@ class Trials {
   // Any tile that the kernel runs and the GPU has room for, with the next trial's form.
   Tile draw_tile(int split_k) {
     for (int attempt = 0; attempt < 1000; ++attempt) {
-      Tile tile = kernel_.tile;
+      Tile tile = smallest_tile(kernel_);
       tile.split_k = split_k;
       if (family() != Family::kMma && !arrange_warps(tile)) continue;
       if (fits(tile)) return tile;
@@ -161,7 +184,8 @@ class Trials {
   bool fits(const Tile& tile) const {
     const Problem problem = outline(plain(tile, tile.threadblock, form(1)));
     try {
-      return Gemm(tile, problem).shared_bytes(problem) <= gpu_.shared_bytes_per_block;
+      return Gemm(nullptr, kernel_.spec, tile, on_hopper()).resources(problem).shared_bytes <=
+             gpu_.shared_bytes_per_block;
     } catch (const std::invalid_argument&) {
       return false;
     }
@@ -169,7 +193,7 @@ class Trials {
 
   bool arrange_warps(Tile& tile) {
     const bool warpgroups = family() == Family::kWgmma;
-    const int most = kernel_.max_warps / (warpgroups ? 4 : 1);
+    const int most = kernel_.spec.max_warps / (warpgroups ? 4 : 1);
     const int along_n = between(1, std::min(most, 4));
     const int along_k = tile.warp.k == kChunkDepth ? between(1, most / along_n) : 1;
     tile.threadblock = {tile.warp.m, along_n * tile.warp.n, along_k * tile.warp.k};
@@ -177,46 +201,44 @@ class Trials {
     return warpgroups || 4 * along_k % (tile.warp.n / kStripChannels) == 0;
   }
 
-  const GemmKernel& kernel_;
+  const PrebuiltKernel& kernel_;
   std::mt19937& random_;
   const arch::DeviceProperties gpu_ = arch::device_properties(arch::current_device());
   std::vector<Form> forms_;
   size_t turn_ = 0;
 };
 
-std::string case_of(const GemmKernel& kernel) {
-  return describe(kernel.tile) + (kernel.input == kInt8 ? "_int8" : "_float");
+std::string case_of(const PrebuiltKernel& kernel) {
+  const std::string name = kernel.name, tile = describe(smallest_tile(kernel));
+  return tile + (name.starts_with(tile + "_fp16") || name.starts_with(tile + "_bf16") ? "_float"
+                                                                                      : "_byte");
 }
 
 std::set<std::string> cases() {
   std::set<std::string> names;
-  for (const GemmKernel& kernel : gemm_kernels()) names.insert(case_of(kernel));
+  for (const PrebuiltKernel& kernel : prebuilt_kernels()) names.insert(case_of(kernel));
   return names;
-}
-
-bool runs_hopper_code() {
-  return arch::device_properties(arch::current_device()).arch == 90 &&
-         !std::getenv("CUDA_FORCE_PTX_JIT");
 }
 
 class Kernels : public testing::TestWithParam<std::string> {};
 
 TEST_P(Kernels, MatchFloat64) {
-  if (GetParam().starts_with("wgmma") && !runs_hopper_code()) GTEST_SKIP() << "needs sm_90a";
+  if (GetParam().starts_with("wgmma") && !on_hopper()) GTEST_SKIP() << "needs sm_90a";
   int failures = 0;
   bool first = true;
-  for (const GemmKernel& kernel : gemm_kernels()) {
+  for (const PrebuiltKernel& kernel : prebuilt_kernels()) {
     if (case_of(kernel) != GetParam()) continue;
     // A kernel meets the same trials whichever others were built.
-    std::vector<int> seed(GetParam().begin(), GetParam().end());
-    seed.insert(seed.end(), {static_cast<int>(kernel.input), static_cast<int>(kernel.mode),
-                             kernel.bits, testing::GTEST_FLAG(random_seed)});
+    std::vector<int> seed(kernel.name, kernel.name + std::strlen(kernel.name));
+    seed.push_back(testing::GTEST_FLAG(random_seed));
     std::seed_seq sequence(seed.begin(), seed.end());
     std::mt19937 random(sequence);
 
+    ASSERT_FALSE(forms_of(kernel).empty()) << kernel.name;
     Trials maker(kernel, random);
     std::vector<Trial> trials = maker.all();
-    if (std::exchange(first, false)) trials.push_back(maker.crowded());
+    if (maker.takes_many_tokens() && std::exchange(first, false))
+      trials.push_back(kernel.spec.family == Family::kWgmma ? maker.persistent() : maker.crowded());
     for (const Trial& trial : trials) {
       std::string report;
       ASSERT_NO_THROW(report = run(trial, random)) << describe(trial);
@@ -228,16 +250,15 @@ TEST_P(Kernels, MatchFloat64) {
 }
 
 TEST(Tiles, DivideKOnlyInWholeChunks) {
-  for (const GemmKernel& kernel : gemm_kernels()) {
-    if (kernel.tile.family == Family::kMma || kernel.mode != ScaleMode::kChannel) continue;
-    const Form form{0, {}, kernel.input == kInt8 ? Quantization::kRow : Quantization::kNone};
-    Tile tile = kernel.tile;
+  for (const PrebuiltKernel& kernel : prebuilt_kernels()) {
+    if (kernel.spec.family == Family::kMma) continue;
+    Tile tile = smallest_tile(kernel);
     tile.threadblock.k *= 2;
-    const Problem problem = outline({tile, 1, 1, 512, kernel.bits, kernel.input, form, kFloat32});
     if (tile.warp.k == kChunkDepth)
-      EXPECT_NO_THROW(Gemm(tile, problem)) << describe(tile);
+      EXPECT_NO_THROW(Gemm(kernel.kernel, kernel.spec, tile, true)) << describe(tile);
     else
-      EXPECT_THROW(Gemm(tile, problem), std::invalid_argument) << describe(tile);
+      EXPECT_THROW(Gemm(kernel.kernel, kernel.spec, tile, true), std::invalid_argument)
+          << describe(tile);
   }
 }
 

@@ -1,6 +1,5 @@
 """Lists the cases of the GoogleTest programs, and runs each in a process of its own."""
 
-import csv
 import os
 import re
 import subprocess
@@ -8,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
-KERNEL_LIST = Path(__file__).parents[2] / "python/mixgemm/dispatch/kernels.csv"
+from mixgemm.catalog.kernels import all_kernels
+from mixgemm.dispatch.tile_arrays import tile_name
+
 PROGRAMS = {"emulator": [], "sanitized": [], "gpu": [pytest.mark.gpu]}
 
 
@@ -60,8 +61,6 @@ def test_no_tile_goes_untested(request):
     def kinds(tiles):
         return {(tile.split("_")[0], tile.split("_")[-1]) for tile in tiles}
 
-    name = "{family}_{m}x{n}x{k}_{warp_m}x{warp_n}x{warp_k}_s{stages}_{input}"
-    rows = csv.DictReader(KERNEL_LIST.read_text().splitlines())
-    listed = {name.format(**row) for row in rows}
+    listed = set(map(tile_name, all_kernels().values()))
     assert tiles_in("emulator_tests") == listed
     assert kinds(tiles_in("sanitized_tests")) == kinds(listed)

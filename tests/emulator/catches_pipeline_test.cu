@@ -125,7 +125,6 @@ void expect_outcome(Mistake mistake, const char* words) {
   const DeviceArray input(values);
   const arch::TensorMap map = arch::make_tensor_map(
       input.data(), 1, {{kRowBytes, 0, kRowBytes}, {kRounds * kWidth, kRowBytes, kBoxRows}}, 128);
-  const bool checked_before = std::exchange(emulator::checks_wgmma_a_registers, true);
   for (int seed = 0; seed < 20; ++seed) {
     const DeviceArray<int> out(kConsumers);
     emulator::seed_schedule(seed);
@@ -135,7 +134,6 @@ void expect_outcome(Mistake mistake, const char* words) {
       outcome = out.to_host() == expected_totals(values) ? "right result" : "wrong result";
     EXPECT_PRED_FORMAT2(testing::IsSubstring, words, outcome) << "seed " << seed;
   }
-  emulator::checks_wgmma_a_registers = checked_before;
 }
 
 TEST(EmulatorCatches, NothingInARightPipeline) { expect_outcome(kNone, "right result"); }

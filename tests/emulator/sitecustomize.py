@@ -1,4 +1,4 @@
-"""Makes `mixgemm._native` the emulated module beside this file, in any Python that starts here.
+"""Makes `mixgemm._native` and NVRTC the stand-ins beside this file, in any Python that starts.
 
 A start-up hook, unlike a fixture, also reaches pytest's workers and the commands that tests run.
 """
@@ -11,7 +11,7 @@ from pathlib import Path
 class EmulatedModuleFinder:
     @staticmethod
     def find_spec(name, path=None, target=None):
-        if name == "mixgemm._native":
+        if name in ("mixgemm._native", "mixgemm.compiler.nvrtc"):
             return PathFinder.find_spec(name, [str(Path(__file__).parent)])
         return None
 

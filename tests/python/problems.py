@@ -46,7 +46,7 @@ ONE_OF_EACH_MODE = ["channel", "g128", "g128_zeros", "g64_zeros", "g32_offsets"]
 
 def random_codes(rng, n, k, bits=4, name="g128"):
     """from_codes' arguments for weights of about 1 / sqrt(K), or bare integers."""
-    form, levels = FORMATS[name], 1 << bits
+    form, levels = FORMATS.get(name, name), 1 << bits
     group_size = form.group_size or k
     shape, step = (n, -(-k // group_size)), 3 / (levels * math.sqrt(k))
     arguments = {
@@ -65,6 +65,24 @@ def random_codes(rng, n, k, bits=4, name="g128"):
         arguments["offsets"] = (centre + rng.normal(0, step, shape)).astype(form.offsets)
     if form.shuffled:
         arguments["group_index"] = rng.permutation(np.arange(k, dtype=np.int32) // group_size)
+    return arguments
+
+
+def random_codes_of(rng, n, k, format):
+    """The same for a format of the catalog."""
+    code, scales = format
+    if scales.planes is None:
+        name = (
+            "channel"
+            if scales.kind == "channel"
+            else rng.choice(["g48_float_zeros", "g64_everything"])
+        )
+        return random_codes(rng, n, k, code.bits, name)
+    group_size = int(rng.choice(scales.group_sizes or [scales.depth, 2 * scales.depth]))
+    types = (dtype and np.dtype(dtype).type for dtype in scales.planes)
+    arguments = random_codes(rng, n, k, code.bits, Format(group_size, *types))
+    if scales.planes[0] == "bfloat16" and not scales.under_two:
+        arguments["scales"][-1, -1] = 2
     return arguments
 
 

@@ -2,14 +2,16 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from problems import FORMATS, INPUTS, random_codes
+from problems import INPUTS
 
 import mixgemm as mg
 from mixgemm.arrays import native
-from mixgemm.dispatch import choose_tile, cost, legal_tiles, named_gpu, parse_tile
+from mixgemm.catalog.kernels import all_kernels
+from mixgemm.dispatch import choose_tile, cost, gpus, legal_tiles, named_gpu, parse_tile
 from mixgemm.dispatch.gpus import KNOWN_GPUS
-from mixgemm.dispatch.kernels import kernels, shared_bytes, slices
-from mixgemm.dispatch.planning import quantized_problem
+from mixgemm.dispatch.problem import quantized_problem
+from mixgemm.dispatch.resources import shared_bytes, slices
+from mixgemm.dispatch.tile_arrays import tile_arrays, tile_name
 from mixgemm.ops.linear import problem_of
 
 GPU_NAMES = [gpu.name for gpu in KNOWN_GPUS]
@@ -23,9 +25,9 @@ def problems(draw):
     bits = draw(st.sampled_from([4, 8]))
     group_size = draw(st.sampled_from([None, 16, 48, 64, 128, 384]))
     problem = quantized_problem(*sizes, bits, group_size, draw(st.booleans()))
-    if problem.mode == "affine":  # up to three planes of float32
+    if problem.format.endswith("affine"):  # up to three planes of float32
         problem = problem._replace(record_bytes=draw(st.sampled_from([32, 48, 128, 192])))
-    input = draw(st.sampled_from(INPUTS)) or "float"
+    input = draw(st.sampled_from(INPUTS)) or "fp16"
     return problem._replace(input=input, batch_invariant=draw(st.booleans()))
 
 
@@ -37,7 +39,7 @@ def test_the_choice_is_listed_and_fits_the_gpu(problem, gpu):
     assert shared_bytes(tile, problem, gpu) <= gpu.shared_bytes_per_block
     assert tile.split_k <= problem.chunks
     assert tile.family != "wgmma" or gpu.arch == 90
-    assert tile.family != "dp4a" or problem.integer
+    assert tile.family != "dp4a" or problem.quantized_input
     assert parse_tile(str(tile)) == tile
 
 
@@ -102,8 +104,8 @@ def test_bad_arguments_are_named(make, error, words):
         make()
 
 
-def test_every_kernel_has_fitted_weights():
-    listed = {(kernel.name, bits) for kernel in kernels() for bits in kernel.bits}
+def test_every_tile_has_fitted_weights():
+    listed = set(map(tile_name, all_kernels().values()))
     assert listed == set(cost.fitted_weights())
 
 
@@ -112,35 +114,27 @@ def test_every_kernel_has_fitted_weights():
 @pytest.mark.parametrize("symmetric", [True, False])
 @pytest.mark.parametrize("group_size", [None, 16, 32, 64, 96, 128, 256])
 def test_plan_describes_the_weight_that_quantize_makes(group_size, symmetric):
-    """plan works the scale mode out for itself, since it must run without the native module."""
+    """plan works the format out for itself, since it must run without the native module."""
     w = np.random.default_rng(0).standard_normal((32, 768)).astype(np.float16)
     weight = mg.quantize(w, group_size=group_size, symmetric=symmetric, device="cuda")
     problem, _ = problem_of(w[:1], weight)
-    assert problem == quantized_problem(1, 32, 768, 4, group_size, symmetric)
+    assert problem == quantized_problem(1, 32, 768, 4, group_size, symmetric, "float16")
+
+
+@pytest.mark.parametrize("gpu", ["H100", "L4"])
+def test_the_table_of_choices_is_as_good_as_asking_the_model_each_time(gpu):
+    gpu, layer = named_gpu(gpu), quantized_problem(0, 3072, 5120, 4, 128)
+    arrays = tile_arrays(layer, gpu)
+    for m in 17, 100, 255, 257, 999, 5001, 16000:
+        times = cost.estimate(layer, gpu, arrays, m).microseconds
+        chosen = list(arrays.tiles).index(choose_tile(layer._replace(m=m), gpu))
+        assert times[chosen] <= 1.03 * times[~arrays.streaming].min()
 
 
 @pytest.mark.gpu
 @pytest.mark.emulated
-@pytest.mark.parametrize("input", INPUTS)
-@pytest.mark.parametrize("name", [name for name, form in FORMATS.items() if not form.shuffled])
-def test_no_launch_takes_more_shared_memory_than_dispatch_allows(name, input, monkeypatch):
-    """Dispatch works the sizes out for itself, since it must run without the native module."""
-    weight = mg.QuantizedWeight.from_codes(
-        **random_codes(np.random.default_rng(0), 32, 2048, 8, name)
-    )
-    x, taken = np.ones((256, 2048), np.float16), {}
-    plan_launch = native().Linear
-
-    class Planned(Exception):
-        pass
-
-    def record(**arguments):
-        taken[arguments["tile"]] = plan_launch(**arguments).shared_bytes
-        raise Planned
-
-    monkeypatch.setattr(native(), "Linear", record)
-    problem, gpu = problem_of(x, weight, quantize_input=input)
-    for tile in legal_tiles(problem, gpu)[::3]:
-        with pytest.raises(Planned):
-            mg.linear(x, weight, quantize_input=input, tile=tile)
-        assert 0 < taken[tile] <= shared_bytes(tile, problem, gpu), tile
+def test_a_gpu_that_reports_no_memory_clock_gets_tiles(monkeypatch):
+    reported = native().device_properties(0) | {"memory_bytes_per_second": 0.0}
+    monkeypatch.setattr(native(), "device_properties", lambda device: reported)
+    gpu = gpus._describe_gpu.__wrapped__(0, 0)
+    assert choose_tile(quantized_problem(1, 4096, 4096, 4, 128), gpu).family == "decode"

@@ -15,7 +15,7 @@ from mixgemm.ops.linear import problem_of
 from mixgemm.tuning.shapes import shapes_in_config
 
 GPU = named_gpu("H100")
-PROBLEM = Problem(16, 2048, 1536, 4, "group", 128, 32, "float", False)
+PROBLEM = Problem(16, 2048, 1536, "int4_group_bf16_under2", 128, 32)
 MODELLED = ranked_tiles(PROBLEM, GPU)[0]
 TUNED = [tile for tile in ranked_tiles(PROBLEM, GPU) if tile.threadblock[0] == 16][-1]
 QWEN = {
@@ -54,7 +54,14 @@ def test_another_process_uses_the_file():
 
 @pytest.mark.parametrize(
     "change",
-    [{"m": 8}, {"m": 17}, {"n": 1024}, {"bits": 8}, {"mode": "group_zero"}, {"group_size": 256}],
+    [
+        {"m": 8},
+        {"m": 17},
+        {"n": 1024},
+        {"format": "int8_group_bf16"},
+        {"format": "int4_group_bf16_zeros"},
+        {"group_size": 256},
+    ],
     ids=str,
 )
 def test_other_problems_keep_the_cost_model(change):

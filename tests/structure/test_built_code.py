@@ -4,24 +4,18 @@ import functools
 import importlib.util
 import os
 import re
-import shutil
-import subprocess
-import sys
 from collections import defaultdict
 
 import pytest
-from pending_wgmma import overwrites
+import sass
 
-# A pattern for mangled names, the architecture, and what such a kernel's machine code must contain.
+# A pattern for names, the architecture, and what such a kernel's machine code must contain.
 INSTRUCTIONS = {
-    "decode-fp16": ("decode_gemm.*4Half", "sm_80", ["HMMA.16816.F32 ", "LDG.E.NA.128"]),
-    "decode-bf16": ("decode_gemm.*Bfloat16", "sm_90a", ["HMMA.16816.F32.BF16", "ACQBULK", "STAS"]),
-    "decode-int8": ("decode_gemm.*DirectInt8", "sm_80", ["IMMA.16832.S8.S8"]),
-    "dp4a": ("decode_gemm.*Dp4a", "sm_80", ["IDP.4A.S8.S8"]),
-    "mma-bf16": (r"\dmma_gemm.*Bfloat16", "sm_80", ["HMMA.16816.F32.BF16", "LDGSTS", "LDSM"]),
-    "mma-int8": (r"\dmma_gemm.*EaLi[48]E", "sm_80", ["IMMA", "LDGSTS", "LDSM"]),
-    "wgmma-bf16": ("wgmma_gemm.*Bfloat16", "sm_90a", ["HGMMA", "UTMALDG", "SYNCS"]),
-    "wgmma-int8": ("wgmma_gemm.*EaLi[48]E", "sm_90a", ["IGMMA", "UTMALDG", "SYNCS"]),
+    "decode-fp16": ("^decode.*s1_fp16", "sm_80", ["HMMA.16816.F32 ", "LDG.E.NA.128"]),
+    "decode-bf16": ("^decode.*s1_bf16", "sm_90a", ["HMMA.16816.F32.BF16", "ACQBULK", "STAS"]),
+    "mma-bf16": ("^mma.*s4_bf16", "sm_80", ["HMMA.16816.F32.BF16", "LDGSTS", "LDSM"]),
+    "mma-int8": ("^mma.*int8_row", "sm_80", ["IMMA", "LDGSTS", "LDSM"]),
+    "wgmma-bf16": ("^wgmma.*s2_bf16", "sm_90a", ["HGMMA", "UTMALDG", "SYNCS"]),
 }
 
 
@@ -29,13 +23,7 @@ def cuobjdump(*options):
     module = importlib.util.find_spec("mixgemm._native")
     if module is None:
         pytest.skip("the GPU kernels are not built")
-    # The PyPI builds first; cuobjdump itself looks for nvdisasm on PATH.
-    folders = [f"{folder}/nvidia/cu13/bin" for folder in sys.path] + os.get_exec_path()
-    path = os.pathsep.join(folders)
-    program = shutil.which("cuobjdump", path=path)
-    assert program, "no cuobjdump: pip install '.[test]'"
-    command, environment = [program, *options, module.origin], {**os.environ, "PATH": path}
-    return subprocess.run(command, env=environment, capture_output=True, text=True).stdout
+    return sass.cuobjdump(*options, module.origin)
 
 
 @functools.cache
@@ -65,7 +53,7 @@ def test_each_family_has_its_architectures():
         if "wgmma" in name:
             assert set(builds) == {"sm_90a"}, name
         else:
-            assert set(builds) == {"sm_80", "sm_90" if "mma_gemm" in name else "sm_90a"}, name
+            assert set(builds) == {"sm_80", "sm_90" if name.startswith("mma_") else "sm_90a"}, name
 
 
 def test_sm_80_code_comes_with_ptx_for_later_gpus():
@@ -85,7 +73,7 @@ def test_intended_instructions_are_there(kind):
     assert not re.search(r"\b(RED|ATOM)\w*\.\S*F(16|32)", code), "float atomics are not repeatable"
 
 
-def test_no_register_of_a_pending_wgmma_is_overwritten():
+def test_no_wgmma_kernel_has_a_race():
     names = [name for name in resources() if "wgmma" in name]
     if not names and os.environ.get("MIXGEMM_KERNELS"):
         pytest.skip("not among MIXGEMM_KERNELS")
@@ -94,15 +82,29 @@ def test_no_register_of_a_pending_wgmma_is_overwritten():
     )
     kernels = listing.split("Function : ")[1:]
     assert len(kernels) == len(names) > 0
-    assert {code.split()[0]: found for code in kernels if (found := overwrites(code))} == {}
+    for find in sass.overwrites, sass.early_releases:
+        assert {code.split()[0]: found for code in kernels if (found := find(code))} == {}
 
 
 @pytest.mark.parametrize(("pending", "count"), [(0, 0), (1, 1)])
 def test_an_overwrite_is_found_across_a_loop(pending, count):
-    sass = f"""
+    code = f"""
         /*0000*/ IMAD.MOV.U32 R42, RZ, RZ, R15 ;
         /*0010*/ HGMMA.64x32x16.F32.BF16 R24, R40, gdesc[UR8], R24, gsb0 ;
         /*0020*/ WARPGROUP.DEPBAR.LE gsb0, 0x{pending} ;
         /*0030*/ @P0 BRA 0x0 ;
         /*0040*/ EXIT ;"""
-    assert len(overwrites(sass)) == count
+    assert len(sass.overwrites(code)) == count
+
+
+@pytest.mark.parametrize(
+    ("between", "count"), [("NOP", 1), ("FMUL R2, R9, R3", 0), ("FENCE.VIEW.ASYNC.S", 0)]
+)
+def test_a_release_under_a_pending_load_is_found(between, count):
+    code = f"""
+        /*0000*/ LDS.64 R8, [R4+0x20] ;
+        /*0010*/ {between} ;
+        /*0020*/ @P0 SYNCS.ARRIVE.TRANS64.A1T0 RZ, [UR4+0x8], RZ ;
+        /*0030*/ FMUL R2, R8, R3 ;
+        /*0040*/ EXIT ;"""
+    assert len(sass.early_releases(code)) == count

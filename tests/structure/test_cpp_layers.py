@@ -8,7 +8,18 @@ import pytest
 CSRC = Path(__file__).parents[2] / "csrc"
 
 # Each may include itself and those after it. The public headers stand alone.
-LAYERS = ["bindings", "device", "kernel", "threadblock", "warp", "arch", "core", "include"]
+LAYERS = [
+    "bindings",
+    "device",
+    "kernel",
+    "threadblock",
+    "format",
+    "warp",
+    "arch",
+    "core",
+    "include",
+    "nvrtc",
+]
 
 # What may appear only in the layers named.
 CONFINED = {
@@ -37,6 +48,12 @@ def test_includes_run_one_way():
             folder = header.split("/")[0]
             target = "include" if folder == "mixgemm" else folder
             assert target in below, f"{name} includes {header}"
+
+
+def test_main_loops_name_no_format():
+    """Only the generated source of a kernel brings a main loop and a format together."""
+    for layer, name, code in sources():
+        assert layer == "format" or '#include "format/' not in code, name
 
 
 @pytest.mark.parametrize("kind", CONFINED)

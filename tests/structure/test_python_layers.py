@@ -11,11 +11,12 @@ SOURCE = Path(__file__).parents[2] / "python"
 # Each may import itself and those before it.
 LAYERS = [
     "version",
+    "catalog",
     "arrays",
+    "compiler",
     "weights",
     "dispatch",
     "cpu",
-    "compiler",
     "gpu",
     "ops",
     "tuning",

@@ -27,7 +27,7 @@ class CupyFramework(Framework):
         self._captured_lock = threading.Lock()
 
     @staticmethod
-    def fingerprint(array: Array) -> Hashable:
+    def fingerprint(array: Array) -> tuple[Hashable, ...]:
         memory = array.data
         return array.shape, array.strides, array.dtype, memory.device_id, memory.ptr & 15
 

@@ -25,8 +25,8 @@ class Framework(ABC):
 
     @staticmethod
     @abstractmethod
-    def fingerprint(array: Array) -> Hashable:
-        """All of an array's view but its address, of which only the alignment."""
+    def fingerprint(array: Array) -> tuple[Hashable, ...]:
+        """An array's shape, its strides, and the rest of its view, with its address's alignment."""
 
     def allocator(self, shape: tuple[int, ...], dtype: str, device: int) -> Callable[[], Array]:
         return partial(self.empty, shape, dtype, device)

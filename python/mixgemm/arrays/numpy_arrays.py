@@ -52,8 +52,8 @@ class NumpyFramework(Framework):
         return View(array.ctypes.data, array.shape, array.strides, dtype_name(array.dtype), CPU)
 
     @staticmethod
-    def fingerprint(array: Array) -> Hashable:
-        return array.view[1:], array.view.pointer & 15
+    def fingerprint(array: Array) -> tuple[Hashable, ...]:
+        return *array.view[1:], array.view.pointer & 15
 
     pointer = staticmethod(attrgetter("view.pointer"))
 

@@ -18,7 +18,7 @@ class TorchFramework(Framework):
     pointer = staticmethod(torch.Tensor.data_ptr)
 
     @staticmethod
-    def fingerprint(array: Array) -> Hashable:
+    def fingerprint(array: Array) -> tuple[Hashable, ...]:
         pointer = array.data_ptr()
         return (
             array.shape,

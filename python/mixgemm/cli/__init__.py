@@ -13,6 +13,7 @@ COMMANDS = [
     "demo",
     "info",
     "plan",
+    "precompile",
     "bench",
     "tune",
     "inspect",

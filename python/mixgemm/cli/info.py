@@ -1,4 +1,4 @@
-"""Say what was built, and which GPUs are usable."""
+"""Say what is prebuilt, what compiles the other kernels, and which GPUs are usable."""
 
 import argparse
 from collections import Counter
@@ -6,10 +6,14 @@ from collections import Counter
 import mixgemm
 from mixgemm.arrays import native
 from mixgemm.arrays.devices import driver_problem, gpu_problem
+from mixgemm.catalog.kernels import all_kernels
+from mixgemm.compiler import cache
+from mixgemm.compiler.machine_code import compiler
+from mixgemm.gpu.kernels import prebuilt
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    pass
+    parser.add_argument("--kernels", action="store_true", help="name each prebuilt kernel")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -19,9 +23,13 @@ def run(args: argparse.Namespace) -> None:
     except ImportError:
         print("built    the CPU backend only")
     else:
-        families = Counter(kernel["family"] for kernel in module.gemm_kernels())
+        families = Counter(name.partition("_")[0] for name in prebuilt())
         kernels = ", ".join(f"{count} {family}" for family, count in sorted(families.items()))
-        print(f"built    with CUDA {_dotted(module.runtime_version())}; kernels: {kernels or 0}")
+        print(f"built    with CUDA {_dotted(module.runtime_version())}")
+        print(f"prebuilt {len(prebuilt())} of {len(all_kernels())} kernels: {kernels or 'none'}")
+        if args.kernels:
+            print(*(f"{'':9}{name}" for name in sorted(prebuilt())), sep="\n")
+        _print_compiler_and_cache()
         if driver := module.driver_version():
             print(f"driver   supports CUDA {_dotted(driver)}")
     if problem := driver_problem():
@@ -29,6 +37,16 @@ def run(args: argparse.Namespace) -> None:
         return
     for device in range(native().device_count()):
         print(f"cuda:{device:<3} {gpu_problem(device) or _describe(device)}")
+
+
+def _print_compiler_and_cache() -> None:
+    try:
+        print(f"compiler {compiler().name}, from {compiler().path}")
+    except OSError as error:
+        print(f"compiler none, so only prebuilt kernels run: {error}")
+    sizes = [status.st_size for status in cache.entries().values()]
+    used = f"{sum(sizes) / 2**20:.1f} of {cache.max_bytes() >> 20} MB"
+    print(f"cache    {cache.folder()}: {len(sizes)} kernels, {used}")
 
 
 def _dotted(version: int) -> str:

@@ -1,6 +1,11 @@
 """Options that several commands share."""
 
 import argparse
+import re
+from pathlib import Path
+
+from mixgemm.dispatch.gpus import KNOWN_GPUS
+from mixgemm.tuning.shapes import shapes_in_config
 
 
 def add_format_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +25,25 @@ def add_input_argument(parser: argparse.ArgumentParser) -> None:
         choices=("int8_row", "int8_block128"),
         help="quantize the activations too, and multiply integers",
     )
+
+
+def add_gpu_argument(parser: argparse.ArgumentParser) -> None:
+    names = ", ".join(gpu.name for gpu in KNOWN_GPUS)
+    parser.add_argument("--gpu", help=f"{names} (default: this machine's, or else the H100)")
+
+
+def written_shape(text: str) -> tuple[int, int] | None:
+    match = re.fullmatch(r"0*([1-9]\d*)[xX×]0*([1-9]\d*)", text)
+    return (int(match[1]), int(match[2])) if match else None
+
+
+def shapes_of(layer: str) -> list[tuple[int, int]]:
+    """Of a LAYER argument: a shape, or a model's config.json or its folder."""
+    if shape := written_shape(layer):
+        return [shape]
+    if not Path(layer).exists():
+        raise ValueError(f"{layer!r} is neither a shape such as 4096x14336 nor a file or folder")
+    return shapes_in_config(Path(layer))
 
 
 def group_size(text: str) -> int | None:

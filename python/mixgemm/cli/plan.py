@@ -2,9 +2,13 @@
 
 import argparse
 
-from mixgemm.cli.options import add_format_arguments, add_input_argument, positive_integer
+from mixgemm.cli.options import (
+    add_format_arguments,
+    add_gpu_argument,
+    add_input_argument,
+    positive_integer,
+)
 from mixgemm.dispatch import plan
-from mixgemm.dispatch.gpus import KNOWN_GPUS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,8 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_format_arguments(parser)
     add_input_argument(parser)
     add("--batch-invariant", action="store_true", help="keep a row's bits the same in any batch")
-    names = ", ".join(gpu.name for gpu in KNOWN_GPUS)
-    add("--gpu", help=f"{names} (default: this machine's, or else the H100)")
+    add_gpu_argument(parser)
 
 
 def run(args: argparse.Namespace) -> None:

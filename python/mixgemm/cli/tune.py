@@ -4,10 +4,8 @@ Later calls of those shapes, in any process, use the stored tiles. Needs PyTorch
 """
 
 import argparse
-import re
-from pathlib import Path
 
-from mixgemm.cli.options import add_format_arguments, add_input_argument
+from mixgemm.cli.options import add_format_arguments, add_input_argument, shapes_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +28,7 @@ def run(args: argparse.Namespace) -> None:
     from mixgemm.tuning.tuner import TOKENS, tune
 
     winners = tune(
-        [shape for layer in args.layers for shape in _shapes(layer)],
+        [shape for layer in args.layers for shape in shapes_of(layer)],
         m=args.m or TOKENS,
         bits=args.bits,
         group_size=args.group_size,
@@ -41,13 +39,3 @@ def run(args: argparse.Namespace) -> None:
     for w in winners:
         print(f"{w.n:6} {w.k:6} {w.m:6} {w.microseconds:9.2f} {w.speedup:8.2f}  {w.tile}")
     print(f"Stored in {tuned.path_for(describe_gpu(resolve_device('cuda')))}")
-
-
-def _shapes(layer: str) -> list[tuple[int, int]]:
-    from mixgemm.tuning.shapes import shapes_in_config
-
-    if match := re.fullmatch(r"(\d+)[xX×](\d+)", layer):
-        return [(int(match[1]), int(match[2]))]
-    if not Path(layer).exists():
-        raise ValueError(f"{layer!r} is neither a shape such as 4096x14336 nor a file or folder")
-    return shapes_in_config(Path(layer))

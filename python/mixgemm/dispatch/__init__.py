@@ -1,6 +1,6 @@
 """Picks a tile for a product, from its shape and a description of the GPU. It needs no GPU."""
 
-from mixgemm.dispatch.choice import choose_tile, fuses_quantizer, ranked_tiles
+from mixgemm.dispatch.choice import choose_tile, ranked_tiles
 from mixgemm.dispatch.gpus import Gpu, describe_gpu, named_gpu
 from mixgemm.dispatch.listing import legal_tiles
 from mixgemm.dispatch.planning import Plan, plan
@@ -14,7 +14,6 @@ __all__ = [
     "Tile",
     "choose_tile",
     "describe_gpu",
-    "fuses_quantizer",
     "legal_tiles",
     "named_gpu",
     "parse_tile",

@@ -27,7 +27,7 @@ from mixgemm.weights.weight import QuantizedWeight, storage_of
 
 ACTIVATIONS = ("silu", "gelu", "gelu_tanh")
 BLOCK_SIZES = {"int8_row": None, "int8_block128": 128}
-_MAX_ROWS = 2**31 - 1024  # the kernels count rows, a tile at a time, in 32 bits
+MAX_ROWS = 2**31 - 1024  # the kernels count rows, a tile at a time, in 32 bits
 
 
 @dataclass(frozen=True)
@@ -91,8 +91,8 @@ def check_call(
         x_shape, x_dtype = view.shape, view.dtype
     if x_shape[-1:] != (k,):
         raise ValueError(f"x has shape {x_shape}; qw of shape {qw.shape} needs [..., {k}]")
-    if math.prod(x_shape[:-1]) > _MAX_ROWS:
-        raise ValueError(f"x has shape {x_shape}; it may have at most {_MAX_ROWS} rows")
+    if math.prod(x_shape[:-1]) > MAX_ROWS:
+        raise ValueError(f"x has shape {x_shape}; it may have at most {MAX_ROWS} rows")
     dtype = x_dtype if out_dtype is None else _result_type(out_dtype)
 
     call = Call(

@@ -7,12 +7,13 @@ import numpy as np
 
 from mixgemm.dispatch.cost import estimate
 from mixgemm.dispatch.gpus import Gpu
-from mixgemm.dispatch.kernels import slices
 from mixgemm.dispatch.legal import layer_of
 from mixgemm.dispatch.problem import Problem
+from mixgemm.dispatch.resources import slices
 from mixgemm.dispatch.tile import Tile
+from mixgemm.dispatch.tile_arrays import tile_arrays
 
-_TYPICAL_BATCHES = (1, 8, 32, 128, 512, 2048)
+_TYPICAL_BATCHES = np.array([1, 8, 32, 128, 512, 2048], float)[:, None]
 
 
 def invariant_tiles(problem: Problem, gpu: Gpu) -> tuple[Tile, ...]:
@@ -27,8 +28,8 @@ def _order_of_addition(tile: Tile) -> tuple[str, int, int]:
 @lru_cache(maxsize=512)
 def _invariant_tiles(layer: Problem, gpu: Gpu) -> tuple[Tile, ...]:
     """Those of the order that costs least over small and large batches together."""
-    costs = [estimate(layer._replace(m=m), gpu) for m in _TYPICAL_BATCHES]
-    tiles, times = costs[0].tiles, np.log([cost.microseconds for cost in costs])
+    arrays = tile_arrays(layer, gpu)
+    tiles, times = arrays.tiles, np.log(estimate(layer, gpu, arrays, _TYPICAL_BATCHES).microseconds)
     orders = defaultdict(list)
     for index, tile in enumerate(tiles):
         orders[_order_of_addition(tile)].append(index)

@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass, field
 
-from mixgemm.arrays import CPU, resolve_device
+from mixgemm.catalog.formats import STRIP
 from mixgemm.dispatch import tuned
 from mixgemm.dispatch.choice import choose_tile, ranked_tiles
 from mixgemm.dispatch.cost import LIMITS, estimate
-from mixgemm.dispatch.gpus import Gpu, describe_gpu, named_gpu
-from mixgemm.dispatch.problem import CHUNK, STRIP, Problem
+from mixgemm.dispatch.gpus import Gpu, named_or_current_gpu
+from mixgemm.dispatch.problem import Problem, quantized_problem
 from mixgemm.dispatch.tile import Tile, positive_integer
+from mixgemm.dispatch.tile_arrays import tile_arrays
 
 _INPUTS = (None, "int8_row", "int8_block128")
-_SMALL_GROUPS = (32, 64)
 _RIVALS = 4
 _LIMIT_NAMES = {
     "dram": "memory bandwidth",
@@ -60,40 +60,18 @@ def plan(
         raise ValueError(f"group_size is {group_size!r}; use a multiple of 16, or None")
     if quantize_input not in _INPUTS:
         raise ValueError(f"quantize_input is {quantize_input!r}; use one of {_INPUTS}")
-    problem = quantized_problem(m, n, k, bits, group_size, symmetric)._replace(
-        input=quantize_input or "float", batch_invariant=batch_invariant
-    )
+    problem = quantized_problem(
+        m, n, k, bits, group_size, symmetric, quantize_input=quantize_input
+    )._replace(batch_invariant=batch_invariant)
     groups = f"groups of {group_size}" if group_size else "per channel"
-    return _explain(problem, _gpu(gpu), f"M={m} N={n} K={k}, int{bits} {groups}")
-
-
-def quantized_problem(
-    m: int, n: int, k: int, bits: int, group_size: int | None, symmetric: bool = True
-) -> Problem:
-    """The product with a weight that `quantize` made, whose scales are 16 bits wide."""
-    padded = -(-k // CHUNK) * CHUNK
-    whole_rows = group_size is None or group_size >= k
-    if whole_rows and symmetric:
-        return Problem(m, n, padded, bits, "channel", 0, 0)
-    group = padded if group_size is None or whole_rows else group_size
-    if group % CHUNK:
-        mode = "small_group" if group in _SMALL_GROUPS else "affine"
-    else:
-        mode = "group" if symmetric else "group_zero"
-    return Problem(m, n, padded, bits, mode, group, STRIP * (2 if symmetric else 3))
-
-
-def _gpu(name: str | None) -> Gpu:
-    if name is not None:
-        return named_gpu(name)
-    device = resolve_device("auto")
-    return named_gpu("H100") if device == CPU else describe_gpu(device)
+    return _explain(problem, named_or_current_gpu(gpu), f"M={m} N={n} K={k}, int{bits} {groups}")
 
 
 def _explain(problem: Problem, gpu: Gpu, title: str) -> Plan:
     tile, ranked = choose_tile(problem, gpu), ranked_tiles(problem, gpu)
-    costs = estimate(problem, gpu)
-    times, index = costs.microseconds, {tile: i for i, tile in enumerate(costs.tiles)}
+    arrays = tile_arrays(problem, gpu)
+    costs = estimate(problem, gpu, arrays, problem.m)
+    times, index = costs.microseconds, {tile: i for i, tile in enumerate(arrays.tiles)}
 
     def row(tile: Tile) -> str:
         i = index[tile]

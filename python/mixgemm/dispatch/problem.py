@@ -2,25 +2,33 @@
 
 from typing import NamedTuple
 
-CHUNK = 128  # K is packed, and divided among blocks, in chunks of this depth
-STRIP = 16  # channels that are packed together
-MAX_EXACT_DEPTH = 1 << 17  # int8 products of this many columns fit int32
+from mixgemm.catalog.formats import CHUNK, FORMATS, STRIP, Planes, format_of, record_bytes
+from mixgemm.catalog.inputs import INPUTS, MAX_EXACT_DEPTH, Input
+from mixgemm.weights.layout import WeightLayout
 
 
 class Problem(NamedTuple):
     m: int
     n: int
     k: int  # as packed: whole chunks
-    bits: int
-    mode: str  # the weight's: "channel", "group", "group_zero", "small_group" or "affine"
+    format: str  # a key of the catalog's FORMATS
     group_size: int  # as packed; 0 per channel
     record_bytes: int  # scales, zeros and offsets of one group of one strip
-    input: str = "float"  # or "int8_row" or "int8_block128"
+    input: str = "bf16"  # or "fp16", or a value of `quantize_input`
     batch_invariant: bool = False
 
     @property
-    def integer(self) -> bool:
-        return self.input != "float"
+    def bits(self) -> int:
+        return FORMATS[self.format].code.bits
+
+    @property
+    def quantized_input(self) -> bool:
+        return INPUTS[self.input].quantized
+
+    @property
+    def kernel_input(self) -> Input:
+        overflows = self.input == "int8_row" and self.k > MAX_EXACT_DEPTH
+        return INPUTS["int8_long_row" if overflows else self.input]
 
     @property
     def chunks(self) -> int:
@@ -38,12 +46,42 @@ class Problem(NamedTuple):
     def weight_bytes(self) -> int:
         return self.strips * (self.k * STRIP * self.bits // 8 + self.groups * self.record_bytes)
 
-    @property
-    def kernel_mode(self) -> str:
-        """The scale mode of the kernels that serve it, by the rule of csrc/device/gemm.h."""
-        if not self.integer:
-            return self.mode
-        if self.mode == "channel" and (self.input != "int8_row" or self.k > MAX_EXACT_DEPTH):
-            return "group"
-        nine_bits = self.mode == "group_zero" and self.bits == 8
-        return "affine" if nine_bits or self.mode == "small_group" else self.mode
+
+def input_name(dtype: str, quantize_input: str | None) -> str:
+    """The kernels take wider floats as float16, scaled by a power of two per row."""
+    return quantize_input or ("bf16" if dtype == "bfloat16" else "fp16")
+
+
+def packed_problem(m: int, layout: WeightLayout, input: str) -> Problem:
+    """The product with a weight that is packed for a GPU."""
+    packing = layout.packing
+    assert packing is not None
+    planes: Planes = (None, None, None)
+    if packing.group_size:
+        planes = layout.scales, packing.zeros, layout.offsets
+    format = format_of(
+        f"int{layout.bits}", packing.group_size, planes, packing.small_bfloat16_scales
+    )
+    return Problem(
+        m, layout.n, packing.k, format.name, packing.group_size, record_bytes(planes), input
+    )
+
+
+def quantized_problem(
+    m: int,
+    n: int,
+    k: int,
+    bits: int,
+    group_size: int | None,
+    symmetric: bool = True,
+    dtype: str = "bfloat16",
+    quantize_input: str | None = None,
+) -> Problem:
+    """The product with a weight that `quantize` made from typical values of a 16-bit type."""
+    padded = -(-k // CHUNK) * CHUNK
+    if group_size is None or group_size >= k:
+        group_size = 0 if symmetric else padded
+    planes: Planes = (dtype if group_size else None, None if symmetric else "uint8", None)
+    format = format_of(f"int{bits}", group_size, planes, under_two=True)
+    input = input_name(dtype, quantize_input)
+    return Problem(m, n, padded, format.name, group_size, record_bytes(planes), input)

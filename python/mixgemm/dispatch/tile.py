@@ -4,10 +4,7 @@ import operator
 import re
 from dataclasses import dataclass
 
-Shape = tuple[int, int, int]
-
-FAMILIES = ("decode", "mma", "wgmma", "dp4a")
-STREAMING_FAMILIES = ("decode", "dp4a")  # their weights go straight into registers
+from mixgemm.catalog.tiles import FAMILIES, Shape
 
 _TEXT = re.compile(r"(\w+):(\d+)x(\d+)x(\d+)/(\d+)x(\d+)x(\d+)/s(\d+)/k(\d+)")
 

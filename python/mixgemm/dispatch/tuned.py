@@ -10,8 +10,10 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 
+from mixgemm.catalog.formats import FORMATS
+from mixgemm.catalog.tiles import TABLE
 from mixgemm.dispatch.gpus import Gpu
-from mixgemm.dispatch.listing import legal_tiles
+from mixgemm.dispatch.legal import tile_kernels
 from mixgemm.dispatch.problem import Problem
 from mixgemm.dispatch.tile import Tile, parse_tile
 from mixgemm.version import __version__
@@ -24,13 +26,21 @@ _listeners: list[Callable[[], object]] = []
 
 
 def lookup(problem: Problem, gpu: Gpu) -> Tile | None:
+    return nearest(winners(problem, gpu), problem.m)
+
+
+def winners(layer: Problem, gpu: Gpu) -> list[tuple[int, Tile]]:
+    """The layer's tuned numbers of tokens, in order, each with its tile."""
+    stored = {} if layer.batch_invariant else _load(gpu).get(_layer(layer), {})
+    return [(m, tile) for m, tile in sorted(stored.items()) if tile in tile_kernels(layer, gpu)]
+
+
+def nearest(winners: list[tuple[int, Tile]], m: int) -> Tile | None:
     """The winner at the nearest tuned M that is under twice this one and starts the same blocks."""
-    if problem.batch_invariant:
-        return None
-    for m, tile in sorted(_load(gpu).get(_layer(problem), {}).items()):
-        tokens = tile.threadblock[0]
-        same_blocks = -(-problem.m // tokens) == -(-m // tokens)
-        if problem.m <= m < 2 * problem.m and same_blocks and tile in legal_tiles(problem, gpu):
+    for tuned_m, tile in winners:
+        if m <= tuned_m < 2 * m and -(-m // tile.threadblock[0]) == -(
+            -tuned_m // tile.threadblock[0]
+        ):
             return tile
     return None
 
@@ -43,10 +53,10 @@ def store(gpu: Gpu, tiles: Mapping[Problem, Tile]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     # Without the lock, two tuners would read the same file and one's entries would be lost.
     with FileLock(path.with_suffix(".lock")):
-        winners = _read(gpu)
+        stored = _read(gpu)
         for problem, tile in tiles.items():
-            winners.setdefault(_layer(problem), {})[problem.m] = tile
-        _write(path, winners)
+            stored.setdefault(_layer(problem), {})[problem.m] = tile
+        _write(path, stored)
     reload()
 
 
@@ -70,14 +80,17 @@ def path_for(gpu: Gpu) -> Path:
 
 
 def _layer(problem: Problem) -> str:
-    """Leaves out the scales' type, so that tuning on random weights serves real ones."""
-    p = problem
-    return f"n={p.n} k={p.k} bits={p.bits} mode={p.mode} group={p.group_size} input={p.input}"
+    """Leaves out the 16-bit types, so that tuning on random weights serves real ones."""
+    p, (code, scales) = problem, FORMATS[problem.format]
+    input = p.input if p.quantized_input else "float"
+    return (
+        f"n={p.n} k={p.k} code={code.name} scales={scales.kind} group={p.group_size} input={input}"
+    )
 
 
 def _stamp() -> dict[str, object]:
     """What must not have changed since a file was written."""
-    kernels = hashlib.sha256(Path(__file__).with_name("kernels.csv").read_bytes())
+    kernels = hashlib.sha256(TABLE.read_bytes())
     return {"format": FORMAT_VERSION, "mixgemm": __version__, "kernels": kernels.hexdigest()[:16]}
 
 

@@ -1,6 +1,5 @@
 """`linear`: the product of activations and a quantized weight."""
 
-from collections.abc import Hashable
 from typing import Any
 
 from mixgemm.arrays import CPU, NUMPY, Array, dlpack, framework_of, native, view_of
@@ -10,7 +9,7 @@ from mixgemm.cpu import product as cpu_product
 from mixgemm.dispatch import Gpu, Problem, Tile, legal_tiles
 from mixgemm.dispatch.call import check_call
 from mixgemm.gpu import product as gpu_product
-from mixgemm.gpu.launchers import FINGERPRINTS, LAUNCHERS, remember
+from mixgemm.gpu.call_cache import FINGERPRINTS, LAUNCHERS, Form, launcher_for_other_rows
 from mixgemm.weights.weight import QuantizedWeight
 
 
@@ -39,12 +38,12 @@ def linear(
     """
     # A call of the same form as an earlier one needs no checks and no choices.
     try:
-        form: Hashable = (
+        form: Form | None = (
             qw._form,
             FINGERPRINTS[type(x)](x),
-            None if bias is None else FINGERPRINTS[type(bias)](bias),
             None if residual is None else FINGERPRINTS[type(residual)](residual),
             None if out is None else FINGERPRINTS[type(out)](out),
+            None if bias is None else FINGERPRINTS[type(bias)](bias),
             activation,
             gated,
             out_dtype,
@@ -55,6 +54,8 @@ def linear(
         launcher = LAUNCHERS.get(form)
     except (AttributeError, KeyError, RuntimeError, TypeError):
         form = launcher = None
+    if launcher is None and form is not None:
+        launcher = launcher_for_other_rows(form)
     if launcher is not None:
         result = launcher(x, qw._pointer, bias, residual, out, stream)
         if result is not None:
@@ -76,7 +77,7 @@ def linear(
 
 
 def _checked_linear(
-    form: Hashable, qw: QuantizedWeight, given: dict[str, Array], **options: Any
+    form: Form | None, qw: QuantizedWeight, given: dict[str, Array], **options: Any
 ) -> Array:
     inputs = {name: adopt(array, name, options["stream"]) for name, array in given.items()}
     if any(inputs[name] is not given[name] for name in given):
@@ -85,12 +86,7 @@ def _checked_linear(
         return _hand_back(result, given["x"], options) if is_foreign(given["x"]) else result
 
     call = check_call(qw=qw, **inputs, **options)
-    if qw.device == "cpu":
-        result, launcher = cpu_product.run(call), None
-    else:
-        result, launcher = gpu_product.run(call)
-    if launcher is not None:
-        remember(form, launcher, call)
+    result = cpu_product.run(call) if qw.device == "cpu" else gpu_product.run(call, form)
     if call.out is not None:
         framework_of(call.out).mark_written(call.out)
     return result

@@ -1,11 +1,11 @@
 """`adaptive_normalize`: int32 rows to int8, by their largest magnitudes."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 from mixgemm.arrays import CPU, Array, Framework, HostArray, View, framework_of, native
 from mixgemm.arrays.operands import GpuOperation, further_view, host_rows, rows_view
+from mixgemm.compiler.machine_code import source_folder
 from mixgemm.cpu import integer
 from mixgemm.weights.plain import is_integer
 
@@ -88,9 +88,7 @@ def adaptive_normalize(
 
 def get_include() -> str:
     """The folder to give a compiler, so that it finds <mixgemm/normalize.cuh>."""
-    package = Path(__file__).resolve().parents[1]
-    installed = package / "include"
-    return str(installed if installed.is_dir() else package.parents[1] / "csrc" / "include")
+    return str(source_folder() / "include")
 
 
 def _check_segments(segments: Iterable[int] | None, n: int) -> list[int]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from mixgemm.arrays import resolve_device
 from mixgemm.dispatch import Tile, ranked_tiles, tuned
+from mixgemm.gpu.kernels import kernels_of, load_all
 from mixgemm.ops.linear import problem_of
 from mixgemm.ops.quantization import quantize
 from mixgemm.tuning.recorders import find_framework
@@ -49,7 +50,7 @@ def tune(
 
     layers, tokens = _check_shapes(shapes), _check_tokens(m)
     check_format(bits, group_size)
-    resolve_device("cuda")  # says why, if there is no GPU
+    device = resolve_device("cuda")  # says why, if there is no GPU
     timer = Timer(find_framework())
     normal, dtype = timer.framework.normal, timer.framework.default_dtype
     winners = []
@@ -62,6 +63,7 @@ def tune(
                 x = normal((count, k), dtype)
                 problem, gpu = problem_of(x, copies[0], quantize_input=quantize_input)
                 tiles = ranked_tiles(problem, gpu)[:CANDIDATES]
+                load_all(kernels_of(problem, gpu, tiles), gpu, device)
                 times = race_tiles(timer, x, copies, tiles, quantize_input=quantize_input)
                 tile, fastest = next(iter(times.items()))
                 tuned.store(gpu, {problem: tile})  # at once, so that an interrupted run is not lost

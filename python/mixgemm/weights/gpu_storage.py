@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,28 +13,16 @@ from mixgemm.arrays import (
     View,
     download,
     native,
-    numpy_dtype,
     view_of,
 )
 from mixgemm.arrays.copies import allocate, constant, stage
 from mixgemm.weights.layout import Packing, WeightLayout
+from mixgemm.weights.packing import Findings, plan_packing
 from mixgemm.weights.plain import GROUP_TABLES, PlainWeight, default_zero, reject_values
 from mixgemm.weights.regrouping import (
-    CHUNK_DEPTH,
     Regrouping,
     recover_group_index,
-    regroup,
-    round_up,
 )
-
-
-class _Findings(NamedTuple):
-    """What csrc/core/table_survey.h finds in a weight's tables."""
-
-    unusual_zero: int
-    non_code_zero: int
-    non_byte_zero: int
-    large_scale: int
 
 
 @lru_cache(maxsize=4096)
@@ -60,8 +48,9 @@ def pack(plain: PlainWeight, device: int, framework: Framework) -> tuple[Array, 
     arrays = {"codes": plain.codes, **plain.tables(), "invalid": np.zeros(1, np.int32)}
     _staging, views = stage(arrays, framework, device)
     invalid = views.pop("invalid")
-    layout, regrouping = _plan(plain, _survey(plain, views, framework, device))
+    layout, regrouping = plan_packing(plain, _survey(plain, views, framework, device))
     sections = native_storage(layout)
+    layout = replace(layout, nbytes=sections.nbytes)
     storage = framework.empty((layout.nbytes,), "uint8", device)
     base = view_of(storage).pointer
     if regrouping is not None:
@@ -118,8 +107,8 @@ def clone(storage: Array, device: int, framework: Framework) -> Array:
 
 def _survey(
     plain: PlainWeight, views: dict[str, View], framework: Framework, device: int
-) -> _Findings:
-    flags = allocate((len(_Findings._fields),), "int32", framework, device)
+) -> Findings:
+    flags = allocate((len(Findings._fields),), "int32", framework, device)
     stream = framework.current_stream(device)
     native().survey_tables(
         views.get("scales"),
@@ -132,34 +121,7 @@ def _survey(
         device,
         stream,
     )
-    return _Findings(*download(flags.view, stream).tolist())
-
-
-def _plan(plain: PlainWeight, findings: _Findings) -> tuple[WeightLayout, Regrouping | None]:
-    layout, zeros = WeightLayout.of(plain), _zeros_in_records(plain, findings)
-    k, regrouping = round_up(layout.k, CHUNK_DEPTH), None
-    if plain.group_index is not None:
-        planes = filter(None, (layout.scales, zeros, layout.offsets))
-        record_bytes = sum(numpy_dtype(dtype).itemsize for dtype in planes)
-        regrouping = regroup(plain.group_index, layout.groups, layout.bits, record_bytes)
-        k, group_size = regrouping.k, regrouping.group_size
-    elif layout.group_size and layout.groups > 1 and plain.tables():
-        group_size = layout.group_size
-    else:
-        group_size = k if zeros or layout.offsets else 0
-    gathered = regrouping is not None and regrouping.columns is not None
-    small = group_size > 0 and layout.scales == "bfloat16" and not findings.large_scale
-    layout = replace(layout, packing=Packing(k, group_size, zeros, gathered, small))
-    return replace(layout, nbytes=native_storage(layout).nbytes), regrouping
-
-
-def _zeros_in_records(plain: PlainWeight, findings: _Findings) -> str | None:
-    """The narrowest type that the kernels can hold the zero points in; None for the usual one."""
-    if plain.zeros is None or (not findings.unusual_zero and plain.scales is not None):
-        return None
-    if findings.non_byte_zero:
-        return str(plain.zeros.dtype.name)
-    return "float16" if findings.non_code_zero else "uint8"
+    return Findings(*download(flags.view, stream).tolist())
 
 
 def _upload(address: int, table: HostArray, device: int, stream: int) -> None:

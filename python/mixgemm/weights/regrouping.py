@@ -5,9 +5,9 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from mixgemm.arrays import HostArray
+from mixgemm.catalog.formats import CHUNK
 
 STEP_DEPTH = 16
-CHUNK_DEPTH = 128
 
 _Number = TypeVar("_Number", int, HostArray)
 
@@ -62,7 +62,7 @@ def recover_group_index(regrouping: Regrouping, k: int) -> HostArray:
 
 
 def _packed_depth(extents: HostArray, group_size: int) -> int:
-    return round_up(int(round_up(extents[:-1], group_size).sum() + extents[-1]), CHUNK_DEPTH)
+    return round_up(int(round_up(extents[:-1], group_size).sum() + extents[-1]), CHUNK)
 
 
 def _smallest_group_size(extents: HostArray, bits: int, record_bytes: int) -> int:

@@ -25,8 +25,6 @@ TestWeight::TestWeight(const Trial& trial, std::mt19937& random)
       add_channel(pair, half, exists ? trial.k : 0, random);
     }
   }
-  // Every scale here is small, but a packer need not say so.
-  packed.small_bfloat16_scales = packed.format.scales == Scalar::kBfloat16 && random() % 4;
   packed.codes = codes_.upload<uint8_t>();
   packed.records = records_.upload<uint8_t>();
   packed.channel_scales = channel_scales_.upload<float>();

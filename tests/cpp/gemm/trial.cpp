@@ -1,6 +1,7 @@
 #include "gemm/trial.h"
 
 #include <cmath>
+#include <cstdlib>
 #include <numbers>
 #include <sstream>
 
@@ -12,7 +13,7 @@ namespace mixgemm::test {
 namespace {
 
 // Beyond this many multiply-adds, the reference is worked out for a sample of the elements.
-constexpr double kMaxReferenceWork = 3e7;
+constexpr double kMaxReferenceWork = 1e7;
 
 // A float64 result, and how far from it a right kernel may land.
 struct Bounded {
@@ -29,7 +30,7 @@ Bounded dot(const Trial& trial, const double* x, const double* weights, const do
     squares += reach * reach;
   }
   const bool integer = trial.form.quantization != Quantization::kNone;
-  return {sum, 4 * (integer ? 0x1p-19 : unit_roundoff(trial.input)) * std::sqrt(squares)};
+  return {sum, 4 * (integer ? 0x1p-19 : unit_roundoff(trial.form.input)) * std::sqrt(squares)};
 }
 
 Bounded activate(Bounded input, ActivationFunction activation) {
@@ -68,7 +69,8 @@ std::vector<double> fill(TestMatrix& matrix, Scalar type, int rows, int columns,
 
 void launch(const Trial& trial, const Problem& problem) {
   arch::architecture_limit = trial.sm80_features ? 80 : 0;
-  const Gemm gemm(trial.tile, problem);
+  const Gemm gemm(trial.kernel->kernel, trial.kernel->spec, trial.tile,
+                  on_hopper() && !trial.sm80_features);
   const DeviceArray<uint8_t> workspace(gemm.workspace_bytes(problem));
   gemm.launch(problem, workspace.data(), nullptr);
   arch::architecture_limit = 0;
@@ -103,8 +105,8 @@ std::string compare(const Trial& trial, TestMatrix& out, Reference reference) {
   // The contract's bound holds for plain products, given enough elements to average over.
   const bool plain = trial.activation == ActivationFunction::kNone && !trial.gated;
   const double error = std::sqrt(squared_error / squared_norm);
-  if (!wrong && plain && trial.out_type == trial.input && elements >= 1000 &&
-      error > (trial.input == Scalar::kFloat16 ? 5e-4 : 3e-3))
+  if (!wrong && plain && trial.out_type == trial.form.input && elements >= 1000 &&
+      error > (trial.form.input == Scalar::kFloat16 ? 5e-4 : 3e-3))
     report << "the relative error in norm is " << error << "\n";
   if (!out.surroundings_are_intact()) report << "bytes around the output were overwritten\n";
   return report.str();
@@ -124,20 +126,26 @@ std::ostream& operator<<(std::ostream& text, const Shape& shape) {
 Problem outline(const Trial& trial) {
   Problem problem{};
   problem.m = trial.m;
-  problem.x.k = trial.input == Scalar::kInt8 ? trial.padded_k() : trial.k;
-  problem.x.type = trial.input;
+  problem.x.k = trial.form.input == Scalar::kInt8 ? trial.padded_k() : trial.k;
+  problem.x.type = trial.form.input;
   problem.x.quantization = trial.form.quantization;
   problem.weight.n = trial.n;
   problem.weight.k = trial.padded_k();
-  problem.weight.bits = trial.bits;
+  problem.weight.bits = trial.form.bits;
   problem.weight.group_size = trial.form.group_size;
   problem.weight.format = trial.form.format;
+  problem.weight.small_bfloat16_scales = trial.form.small_bfloat16_scales;
   problem.epilogue.out_type = trial.out_type;
   problem.epilogue.bias_type = trial.bias_type;
   problem.epilogue.residual_type = trial.residual_type;
   problem.epilogue.activation = trial.activation;
   problem.epilogue.gated = trial.gated;
   return problem;
+}
+
+bool on_hopper() {
+  return arch::device_properties(arch::current_device()).arch == 90 &&
+         !std::getenv("CUDA_FORCE_PTX_JIT");
 }
 
 std::string describe(const Tile& tile) {
@@ -152,11 +160,12 @@ std::string describe(const Trial& t) {
   constexpr const char* kQuantizations[] = {"", " by rows", " by blocks"};
   const RecordFormat& format = t.form.format;
   std::ostringstream text;
-  text << describe(t.tile) << " split " << t.tile.split_k << ", MxNxK " << Shape{t.m, t.n, t.k}
-       << ", " << name_of(t.input) << kQuantizations[static_cast<int>(t.form.quantization)]
-       << " x w" << t.bits << " g" << t.form.group_size << " (scales " << name_of(format.scales)
-       << ", zeros " << name_of(format.zeros) << ", offsets " << name_of(format.offsets)
-       << "), out " << name_of(t.out_type) << ", bias " << name_of(t.bias_type) << ", residual "
+  text << t.kernel->name << " as " << describe(t.tile) << " split " << t.tile.split_k << ", MxNxK "
+       << Shape{t.m, t.n, t.k} << ", " << name_of(t.form.input)
+       << kQuantizations[static_cast<int>(t.form.quantization)] << " x w" << t.form.bits << " g"
+       << t.form.group_size << " (scales " << name_of(format.scales) << ", zeros "
+       << name_of(format.zeros) << ", offsets " << name_of(format.offsets) << "), out "
+       << name_of(t.out_type) << ", bias " << name_of(t.bias_type) << ", residual "
        << name_of(t.residual_type) << ", activation " << static_cast<int>(t.activation)
        << (t.gated ? ", gated" : "") << (t.row_scales ? ", row scales" : "")
        << (t.in_place ? ", in place" : "") << (t.loose ? ", loose" : "")

@@ -4,8 +4,7 @@
 #include <random>
 #include <string>
 
-#include "core/problem.h"
-#include "core/tile.h"
+#include "device/prebuilt.h"
 
 namespace mixgemm::test {
 
@@ -13,14 +12,16 @@ namespace mixgemm::test {
 struct Form {
   int group_size;
   RecordFormat format;
+  bool small_bfloat16_scales = false;
   Quantization quantization = Quantization::kNone;
+  int bits = 0;
+  Scalar input = Scalar::kNone;  // 16 bits with a quantization has the kernel quantize
 };
 
 struct Trial {
+  const PrebuiltKernel* kernel;
   Tile tile;
   int m, n, k;
-  int bits;
-  Scalar input;  // 16 bits with a quantization has the kernel quantize
   Form form;
 
   Scalar out_type;
@@ -42,6 +43,9 @@ struct Trial {
 
 // The trial's problem without its arrays, which is enough to choose a kernel.
 Problem outline(const Trial& trial);
+
+// Whether the GPU runs the library's Hopper code.
+bool on_hopper();
 
 std::string describe(const Tile& tile);
 std::string describe(const Trial& trial);

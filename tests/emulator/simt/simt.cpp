@@ -78,7 +78,6 @@ void check_access(const char* instruction, const void* address, size_t bytes, bo
 
 Index thread_index, block_index, block_shape, grid_shape;
 int warp_width = 32;
-bool checks_wgmma_a_registers = false;
 
 void seed_schedule(uint32_t seed) { schedule.seed(seed); }
 

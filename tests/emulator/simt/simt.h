@@ -25,11 +25,6 @@ inline constexpr int kMaxSharedBytes = 227 * 1024;  // as on an H100
 // Lanes in a warp: a power of two from 8 to kWidestWarp. Set it between launches.
 extern int warp_width;
 
-// Whether it is an error to change the variable that a pending wgmma has as its A operand. That
-// needs kernels to keep the variable in scope until the wait: one that is declared in a loop has
-// new registers in each unrolled iteration on the GPU, but always the same address here.
-extern bool checks_wgmma_a_registers;
-
 // Every launch draws a new schedule from one sequence, which this restarts.
 void seed_schedule(uint32_t seed);
 

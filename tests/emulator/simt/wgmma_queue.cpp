@@ -82,7 +82,7 @@ void WgmmaQueue::retire_before(int64_t group) {
       if (differ(unit, wgmma->b[column][half]))
         fail("shared memory changed while a pending wgmma was reading it");
     });
-    for (int lane = 0; lane < 32 && checks_wgmma_a_registers; ++lane) {
+    for (int lane = 0; lane < 32; ++lane) {
       if (differ(*wgmma->a_registers[lane], wgmma->a[lane]))
         fail("the A registers of a pending wgmma were overwritten");
     }

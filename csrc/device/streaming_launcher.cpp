@@ -1,0 +1,74 @@
+// Launches the decode and dp4a families.
+#include <stdexcept>
+
+#include "core/gemm_params.h"
+#include "device/families.h"
+
+namespace mixgemm {
+namespace {
+
+constexpr int kMaxBlocks = 65535;  // along a grid's y and z
+// About what DRAM delivers while one kernel hands over to the next. With more in flight, the
+// activations queue behind the weights, unless the requests are paced.
+constexpr int64_t kPrefetchBytes = 3 << 20;
+constexpr int64_t kPacedBytesPerCycle = 2560;  // somewhat more than DRAM delivers
+constexpr int64_t kMaxLookahead = 256;         // keeps one request under a megabyte
+constexpr int64_t kShortKernelBytes = 4 << 20;
+
+BlockResources resources_of(const Gemm& gemm, const Schedule& schedule) {
+  const Problem& problem = schedule.problem;
+  const int tokens =
+      problem.x.awaits_quantizing() ? quantized_tokens_bytes(problem.m, problem.weight.k) : 0;
+  return {32 * gemm.tile().multiplying_warps(), gemm.spec().registers,
+          schedule.reduction.bytes() + tokens};
+}
+
+BlockResources resources(const Gemm& gemm, const Problem& problem) {
+  return resources_of(gemm, make_schedule(gemm, problem, kDecodeWriterWidth));
+}
+
+DecodeParams params_of(const Gemm& gemm, const Problem& problem, void* workspace) {
+  const PackedWeight& weight = problem.weight;
+  // One chunk for every block.
+  const int64_t round_bytes =
+      int64_t{weight.strips()} * chunk_bytes(weight.bits) * gemm.tile().split_k;
+  const bool paced = size_of(problem.x.type) == 1;
+  const int64_t bytes_ahead = paced ? kPacedCycles * kPacedBytesPerCycle : kPrefetchBytes;
+  return {
+      .first_token_tile = 0,
+      .first_channel_tile = 0,
+      .lookahead = static_cast<int>(min(bytes_ahead / round_bytes, kMaxLookahead)),
+      .pace = static_cast<uint16_t>(min<int64_t>(round_bytes / kPacedBytesPerCycle, kPacedCycles)),
+      .delays_pdl_trigger = weight.strips() * weight.strip_code_bytes() <= kShortKernelBytes,
+      .schedule = make_schedule(gemm, problem, kDecodeWriterWidth, workspace)};
+}
+
+void launch(const Gemm& gemm, const Problem& problem, void* workspace, arch::Stream stream) {
+  const Tile& tile = gemm.tile();
+  if (problem.x.awaits_quantizing() && tile.split_k > 1 && !gemm.splits_in_cluster())
+    throw std::invalid_argument("tile: a split without clusters cannot quantize its input");
+  DecodeParams params = params_of(gemm, problem, workspace);
+  const BlockResources block = resources_of(gemm, params.schedule);
+  const int token_tiles = ceil_div(int64_t{problem.m}, tile.threadblock.m);
+  const int channel_tiles = params.schedule.order.size() / token_tiles;
+  for (int z = 0; z < token_tiles; z += kMaxBlocks)
+    for (int y = 0; y < channel_tiles; y += kMaxBlocks) {
+      params.first_token_tile = z, params.first_channel_tile = y;
+      gemm.kernel().launch({.grid = {static_cast<unsigned>(tile.split_k),
+                                     static_cast<unsigned>(min(channel_tiles - y, kMaxBlocks)),
+                                     static_cast<unsigned>(min(token_tiles - z, kMaxBlocks))},
+                            .threads = block.threads,
+                            .shared_bytes = block.shared_bytes,
+                            .stream = stream,
+                            .cluster = gemm.splits_in_cluster() ? tile.split_k : 1,
+                            .pdl = true},
+                           params);
+    }
+  launch_sum_splits(params.schedule, stream);
+}
+
+}  // namespace
+
+const FamilyLauncher kStreamingLauncher{resources, launch};
+
+}  // namespace mixgemm

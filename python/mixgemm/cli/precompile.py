@@ -1,0 +1,103 @@
+"""Compile the kernels that your layers need, so that no call waits for one. It needs no GPU.
+
+A quantized model brings its own formats. Shapes, configs and float models take the options below.
+"""
+
+import argparse
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+
+from mixgemm.cli.options import (
+    add_format_arguments,
+    add_gpu_argument,
+    add_input_argument,
+    shapes_of,
+    written_shape,
+)
+from mixgemm.dispatch.problem import Problem, input_name, packed_problem, quantized_problem
+from mixgemm.weights.plain import check_format
+
+_DTYPES = ("float16", "bfloat16")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "layers",
+        nargs="+",
+        metavar="LAYER",
+        help="a weight's shape NxK, a config.json, or a model's folder, file or name on the hub",
+    )
+    add_gpu_argument(parser)
+    add("--dtype", choices=_DTYPES, help="of the activations (default: both)")
+    add_format_arguments(parser)
+    add_input_argument(parser)
+    add("--batch-invariant", action="store_true", help="for calls with batch_invariant=True")
+
+
+def run(args: argparse.Namespace) -> None:
+    from mixgemm.compiler import cache
+    from mixgemm.compiler.machine_code import cache_key, compile_all, compiler_problem
+    from mixgemm.dispatch.gpus import named_or_current_gpu
+    from mixgemm.gpu.kernels import kernels_of, prebuilt
+
+    gpu = named_or_current_gpu(args.gpu)
+    if problem := compiler_problem(gpu.capability):
+        raise RuntimeError(problem)
+    layers = {
+        layer._replace(batch_invariant=args.batch_invariant)
+        for source in args.layers
+        for layer in _layers(source, args)
+    }
+    needed = {kernel for layer in layers for kernel in kernels_of(layer, gpu)}
+    compiled = [kernel for kernel in needed if kernel.name not in prebuilt()]
+    compile_all(compiled, gpu.capability, progress=True)
+    if any(cache.read(cache_key(kernel, gpu.capability)) is None for kernel in compiled):
+        raise OSError(
+            f"{cache.folder()} did not keep every kernel: it is read-only or full, or "
+            "MIXGEMM_CACHE_MB is too small; MIXGEMM_CACHE_DIR names another folder"
+        )
+    print(
+        f"These layers use {len(needed)} kernels on the {gpu.name}: "
+        f"{len(needed) - len(compiled)} are prebuilt, and {len(compiled)} are in {cache.folder()}"
+    )
+
+
+def _layers(source: str, args: argparse.Namespace) -> list[Problem]:
+    dtypes = [args.dtype] if args.dtype else _DTYPES
+    if not (written_shape(source) or source.endswith("config.json")):
+        layers, source = _stored_layers(source)
+        inputs = {input_name(dtype, args.quantize_input) for dtype in dtypes}
+        if layers:
+            return [layer._replace(input=input) for layer, input in product(layers, inputs)]
+    options = *check_format(args.bits, args.group_size), not args.asymmetric
+    return [
+        quantized_problem(0, n, k, *options, dtype, args.quantize_input)
+        for (n, k), dtype in product(shapes_of(source), dtypes)
+    ]
+
+
+def _stored_layers(source: str) -> tuple[list[Problem], str]:
+    """A model's quantized layers, alone and merged, and its folder."""
+    from mixgemm.checkpoints import load
+    from mixgemm.weights.packing import layout_on_a_gpu
+
+    if Path(source, "config.json").is_file() and len(list(Path(source).iterdir())) == 1:
+        return [], source
+    checkpoint = load(source, device="cpu")
+    # One layer stands for all of its shape and format, since each must be read in full.
+    kinds = {(x.shape, x.bits, x.group_size): name for name, x in checkpoint.layers.items()}
+    layers = [
+        packed_problem(0, layout_on_a_gpu(checkpoint[name]), "bf16") for name in kinds.values()
+    ]
+    return [*layers, *_merged(layers)], str(checkpoint.folder)
+
+
+def _merged(layers: list[Problem]) -> Iterator[Problem]:
+    """Gate with up, and a query projection with a key and a value projection."""
+    for first, other in product(layers, layers):
+        if first._replace(n=0) == other._replace(n=0):
+            yield first._replace(n=2 * first.n)
+            if first.n % other.n == 0:
+                yield first._replace(n=first.n + 2 * other.n)

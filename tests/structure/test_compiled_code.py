@@ -1,0 +1,38 @@
+"""Kernels compiled on demand meet the same standards as the built ones.
+
+`--every-kernel` checks the whole catalog instead of a sample.
+"""
+
+import re
+
+import pytest
+from sass import cuobjdump, early_releases, overwrites
+
+from mixgemm.catalog.kernels import all_kernels
+from mixgemm.compiler.machine_code import compile_kernel, compiler_problem
+
+# What the main loop of a family must contain, for 16-bit and for int8 input.
+PRODUCTS = {"decode": "HMMA IMMA", "mma": "HMMA IMMA", "wgmma": "HGMMA IGMMA", "dp4a": "- IDP.4A"}
+
+pytestmark = pytest.mark.skipif(bool(compiler_problem(90)), reason=str(compiler_problem(90)))
+
+
+def test_nothing_spills_serializes_or_races(kernel_name, tmp_path):
+    kernel = all_kernels()[kernel_name]
+    family = kernel.spec.family
+    for capability in {"wgmma": [90], "mma": [80]}.get(family, [80, 90]):
+        code, warnings = compile_kernel(kernel, capability)
+        assert warnings == ""
+    (cubin := tmp_path / "kernel.cubin").write_bytes(code)
+    sass = cuobjdump("--dump-sass", cubin)
+    assert PRODUCTS[family].split()[kernel.input.quantized] in sass
+    assert not re.search(r"\b(LDL|STL)\b", sass)
+    if family == "wgmma":
+        assert overwrites(sass) == []
+        assert early_releases(sass) == []
+
+
+def test_a_spill_is_reported():
+    kernel = all_kernels()["mma_64x128x64_64x32x64_s4_fp16_int4_channel"]
+    _, warnings = compile_kernel(kernel._replace(spec=kernel.spec._replace(registers=64)), 80)
+    assert "spill" in warnings
