@@ -85,6 +85,8 @@ def rows(outcomes: list[Outcome]) -> Iterator[Row]:
             row["failure"] = "it failed or ran out of time"
         elif (setup.kernels == "mixgemm") != (outputs["our_layers"] > 0):
             row["failure"] = "it ran on other kernels"
+        elif outputs["late_kernels"]:
+            row["failure"] = "a request waited for a kernel"
         elif outputs.get("same_in_a_batch") is False:
             row["failure"] = "a batch changed its results"
         yield row | (_compare(outputs, default) if default and "logprobs" in outputs else {})

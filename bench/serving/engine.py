@@ -58,10 +58,12 @@ class Engine:
 
     def outputs(self) -> dict[str, Any]:
         """Log-probabilities of fixed prompts, at a small and a large M, and the tokens after."""
+        (kernels,) = self.llm.collective_rpc("count_our_kernels")
         replies = [self._generate([(seed, 16)])[0] for seed in range(3)]
         replies += self._generate([(3, CONTEXT)])
         outputs = {
             "our_layers": self.llm.collective_rpc("count_our_layers")[0],
+            "late_kernels": self.llm.collective_rpc("count_our_kernels")[0] - kernels,
             "logprobs": [value for reply in replies for value in _logprobs(reply)],
             "tokens": [list(reply.outputs[0].token_ids) for reply in replies],
         }

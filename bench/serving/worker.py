@@ -8,6 +8,8 @@ import torch
 from vllm import SamplingParams
 from vllm.model_executor.model_loader import DummyModelLoader, register_model_loader
 
+from mixgemm.gpu import kernels
+
 _REPLAYS = 20
 
 # Every request here is greedy, so the other samplers need not be compiled.
@@ -42,6 +44,9 @@ class Probe:
             for layer in self.model_runner.get_model().modules()
         )
         return sum(type(method).__module__.startswith("mixgemm.") for method in methods)
+
+    def count_our_kernels(self) -> int:
+        return len(kernels._loaded)
 
     def time_graph(self, batch: int) -> float:
         """The model's CUDA graph alone, which leaves out the head, sampling and the host."""

@@ -73,7 +73,8 @@ def _columns(node: Node, source: Node) -> range | None:
     shape = source.meta["val"].shape
     if node.target != torch.ops.aten.slice.Tensor or len(node.args) < 4:
         return None
-    _, dimension, *bounds = node.args
+    arguments: tuple[Any, ...] = node.args
+    _, dimension, *bounds = arguments
     if dimension not in (-1, len(shape) - 1) or any(isinstance(b, Node) for b in bounds):
         return None
     columns: range = range(shape[-1])[slice(*bounds)]

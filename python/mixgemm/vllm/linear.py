@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from mixgemm import packed
+from mixgemm.gpu.preparation import load_kernels
 from mixgemm.vllm import compile_key, internals
 from mixgemm.vllm.formats import Format
 
@@ -29,7 +30,9 @@ class MixgemmLinearMethod(internals.linear_method_base()):  # type: ignore[misc]
             return
         tensors = dict(layer.named_parameters(recurse=False, remove_duplicate=False))
         tensors.pop("bias", None)
-        buffer, layout = packed.pack(self.format.weight(tensors))
+        weight = self.format.weight(tensors)
+        load_kernels([weight], layer.params_dtype, self.format.quantize_input, self.batch_invariant)
+        buffer, layout = packed.pack(weight)
         if self.layout not in ("", layout):
             raise RuntimeError(
                 f"the new weight of {layer.prefix} packs in another layout than the one that "
