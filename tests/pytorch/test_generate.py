@@ -246,6 +246,7 @@ def outside_pytorch(x, norm):
         ({"past_key_values": transformers.DynamicCache()}, "past_key_values"),
         (lambda model: model.lm_head.register_forward_hook(print), "hooks"),
         (lambda model: model.train(), "training"),
+        (lambda model: model.set_attn_implementation("flex_attention"), "flex_attention"),
         (with_forward(lambda x, norm: x / float(x.max())), "on the host"),
         (with_forward(counting), "changes from one token to the next"),
         (with_forward(outside_pytorch), "not a PyTorch op"),

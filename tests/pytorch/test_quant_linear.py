@@ -112,7 +112,7 @@ def test_the_weight_reads_as_floats(device):
     assert torch.equal(layer.weight @ x.T, layer.dequantize() @ x.T)
     assert layer.weight.bits == 4
     assert layer.weight.dtype == dtype_on(device)
-    assert layer.bfloat16().weight.data.dtype == torch.bfloat16
+    assert torch.clone(layer.bfloat16().weight).dtype == torch.bfloat16
 
 
 def add_in_place(weight, delta):
@@ -134,12 +134,22 @@ def write_to_out(weight, delta):
 @pytest.mark.parametrize("write", [add_in_place, assign, write_through_a_view, write_to_out])
 def test_writing_to_the_weight_quantizes_it_again(device, write):
     layer = layer_on(device, symmetric=False)
-    before = layer.dequantize()
+    before = layer.dequantize(torch.float32)
     delta = 0.03 * before.abs().max() * torch.randn_like(before).sign()  # under half a 4-bit step
     with pytest.warns(UserWarning, match="8 bits"):
         write(layer.weight, delta)
     assert (layer.weight.bits, layer.weight.group_size) == (8, 32)
-    assert (layer.dequantize() - before - delta).norm() < 0.15 * delta.norm()
+    assert (layer.dequantize(torch.float32) - before - delta).norm() < 0.15 * delta.norm()
+
+
+@pytest.mark.filterwarnings("ignore:.*8 bits")
+def test_a_change_far_below_one_step_survives_on_average(device):
+    layer = layer_on(device, k=1000, n=512)
+    before = layer.dequantize(torch.float32)
+    delta = 1e-3 * before.abs().max() * torch.randn_like(before).sign()
+    layer.weight.data += delta
+    change = layer.dequantize(torch.float32) - before
+    assert (change * delta).sum() / delta.square().sum() == pytest.approx(1, abs=0.1)
 
 
 def test_loading_reports_what_does_not_fit():

@@ -8,11 +8,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from mixgemm.ops.quantization import quantize
 from mixgemm.weights.weight import QuantizedWeight, storage_of
 
-# An adapter moves most weights by far less than a 4-bit step, so 4 bits would round it away.
+# An adapter moves most weights by far less than a 4-bit step, so 4 bits cannot hold it.
 _WRITTEN_BITS = 8
 
 
@@ -30,16 +31,19 @@ class LayerWeight(QuantizedWeight):
 
     @property
     def data(self) -> Tensor:
-        """The layer's values. Changing them in place quantizes the layer again."""
-        values: _WrittenBack = self._layer.dequantize().as_subclass(_WrittenBack)
-        values.layer = self._layer
-        return values
+        """The exact values, in float32. Changing them in place quantizes the layer again."""
+        return self._values(torch.float32)
 
     @data.setter
     def data(self, values: Tensor) -> None:
         # `data += delta` has already been written back when it arrives here.
         if getattr(values, "layer", None) is not self._layer:
             _requantize(self._layer, values)
+
+    def _values(self, dtype: torch.dtype) -> Tensor:
+        values: _WrittenBack = self._layer.dequantize(dtype).as_subclass(_WrittenBack)
+        values.layer = self._layer
+        return values
 
     @classmethod
     def __torch_function__(
@@ -48,7 +52,7 @@ class LayerWeight(QuantizedWeight):
         def expanded(value: Any) -> Any:
             if isinstance(value, list | tuple):
                 return type(value)(map(expanded, value))
-            return value.data if isinstance(value, cls) else value
+            return value._values(value.dtype) if isinstance(value, cls) else value
 
         options = {name: expanded(value) for name, value in (kwargs or {}).items()}
         return function(*expanded(args), **options)
@@ -88,12 +92,24 @@ def _requantize(layer: Any, values: Tensor) -> None:
     if old.bits < _WRITTEN_BITS:
         warnings.warn(
             f"a {old.bits}-bit layer that is written to, as when an adapter is merged, is stored "
-            f"in {_WRITTEN_BITS} bits from then on, because fewer would round the change away",
+            f"in {_WRITTEN_BITS} bits from then on, because fewer cannot hold a small change",
             stacklevel=1,
         )
+    dithered = _dithered(values.detach().as_subclass(Tensor), old.group_size).to(old.dtype)
     layer.weight = quantize(
-        values.detach().as_subclass(Tensor),
-        bits=_WRITTEN_BITS,
-        group_size=old.group_size,
-        device=old.device,
+        dithered, bits=_WRITTEN_BITS, group_size=old.group_size, device=old.device
     )
+
+
+def _dithered(values: Tensor, group_size: int | None) -> Tensor:
+    """Adds noise one step wide, from a fixed seed, so that rounding is right on average.
+
+    The old values lie on the new grid, so rounding alone would undo any change under half a step.
+    """
+    k = values.shape[1]
+    span = min(group_size or k, k)
+    groups = functional.pad(values.float(), (0, -k % span)).unflatten(1, (-1, span))
+    steps = groups.abs().amax(2, keepdim=True) / 2 ** (_WRITTEN_BITS - 1)
+    generator = torch.Generator(values.device).manual_seed(0)
+    noise = torch.empty_like(groups).uniform_(-0.5, 0.5, generator=generator)
+    return groups.addcmul(noise, steps).flatten(1)[:, :k]

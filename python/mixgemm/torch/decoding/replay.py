@@ -69,12 +69,14 @@ def _check_settings(model: Any, config: Any) -> None:
         raise NotReplayableError(f"it asks for the {config.cache_implementation} cache")
     if not model._can_compile_fullgraph:  # transformers' only record of static-cache support
         raise NotReplayableError("transformers cannot run the model over a static cache")
+    text = model.config.get_text_config()
+    if text._attn_implementation not in ("eager", "sdpa"):
+        raise NotReplayableError(f"the model uses {text._attn_implementation} rather than sdpa")
     if model.training or torch.is_autocast_enabled(model.device.type):
         raise NotReplayableError("the model is in training mode, or autocast is on")
     if _has_hooks(model):
         raise NotReplayableError("the model has forward hooks")
     # A step prepares the next position too, which must not fall outside a learned table.
-    text = model.config.get_text_config()
     positions = getattr(text, "max_position_embeddings", None) or config.max_length
     if not hasattr(text, "rope_parameters") and config.max_length > positions:
         raise NotReplayableError(f"max_length exceeds the model's {positions} positions")
