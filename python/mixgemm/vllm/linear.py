@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from mixgemm import packed
 from mixgemm.gpu.preparation import load_kernels
 from mixgemm.vllm import compile_key, internals
-from mixgemm.vllm.formats import Format
+from mixgemm.vllm.formats import Format, Shape
 
 
 class MixgemmLinearMethod(internals.linear_method_base()):  # type: ignore[misc]
@@ -30,7 +30,8 @@ class MixgemmLinearMethod(internals.linear_method_base()):  # type: ignore[misc]
             return
         tensors = dict(layer.named_parameters(recurse=False, remove_duplicate=False))
         tensors.pop("bias", None)
-        weight = self.format.weight(tensors)
+        k = getattr(layer, "input_size_per_partition", layer.input_size)  # unless it is replicated
+        weight = self.format.weight(tensors, Shape(layer.output_partition_sizes, k))
         load_kernels([weight], layer.params_dtype, self.format.quantize_input, self.batch_invariant)
         buffer, layout = packed.pack(weight)
         if self.layout not in ("", layout):

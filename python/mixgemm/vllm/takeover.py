@@ -8,7 +8,7 @@ from typing import Any
 
 from mixgemm.version import __version__
 from mixgemm.vllm import internals
-from mixgemm.vllm.formats import Unsupported, linear_format
+from mixgemm.vllm.formats import Unsupported, format_of
 from mixgemm.vllm.gate_fusion import fuse_gates
 from mixgemm.vllm.linear import MixgemmLinearMethod, MixgemmPlaceholderKernel
 
@@ -39,7 +39,7 @@ def _take_over(method: Any, repack: Callable[[Any], None], layer: Any) -> None:
     try:
         if layer.quant_method is not method:
             raise Unsupported(f"{type(layer.quant_method).__name__} is not supported")
-        ours = MixgemmLinearMethod(linear_format(layer))
+        ours = MixgemmLinearMethod(format_of(layer))
         ours.process_weights_after_loading(layer)
     except Exception as error:
         _leave(layer, error)
