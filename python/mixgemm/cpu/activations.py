@@ -22,6 +22,9 @@ _ERFC_POLYNOMIAL = (
     -1.26551223,
 )
 
+# The constants of gpt-oss's gate.
+CLAMP_LIMIT, SWISH_SLOPE = 7.0, 1.702
+
 # gelu makes many passes, so it takes slabs that stay in the cache.
 _SLAB_ELEMENTS = 1 << 15
 
@@ -48,8 +51,18 @@ def _gelu(x: HostArray) -> HostArray:
     return values.reshape(x.shape)
 
 
+def _clamped_swish(x: HostArray) -> HostArray:
+    x = np.minimum(x, CLAMP_LIMIT)
+    return np.asarray(x * _sigmoid(SWISH_SLOPE * x))
+
+
 ACTIVATIONS: dict[str, Callable[[HostArray], HostArray]] = {
     "silu": lambda x: x * _sigmoid(x),
     "gelu": _gelu,
     "gelu_tanh": lambda x: x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x)),
+    "swiglu_oai": _clamped_swish,
+}
+# What an activation does to the second half of a gate, if anything.
+UP_ACTIVATIONS: dict[str | None, Callable[[HostArray], HostArray]] = {
+    "swiglu_oai": lambda up: up.clip(-CLAMP_LIMIT, CLAMP_LIMIT) + 1,
 }

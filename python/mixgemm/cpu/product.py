@@ -7,8 +7,8 @@ import numpy as np
 from mixgemm.arrays import Array, HostArray, numpy_dtype, to_numpy
 from mixgemm.arrays.quantized_activations import QuantizedActivations
 from mixgemm.cpu import integer
-from mixgemm.cpu.activations import ACTIVATIONS
-from mixgemm.dispatch.call import BLOCK_SIZES, Call
+from mixgemm.cpu.activations import ACTIVATIONS, UP_ACTIVATIONS
+from mixgemm.dispatch.call import BLOCK_SIZES, Call, Operation
 from mixgemm.weights.cpu_storage import unpack
 from mixgemm.weights.weight import storage_of
 
@@ -18,7 +18,7 @@ _SLAB_ELEMENTS = 1 << 20
 
 def run(call: Call) -> Array:
     with np.errstate(all="ignore"):  # a row that is not finite passes through, as on the GPU
-        sums = _multiply(_input_rows(call), call)
+        sums = _multiply(input_rows(call), call)
         values = _apply_epilogue(sums, call).astype(numpy_dtype(call.dtype)).reshape(call.shape)
     if call.out is None:
         return call.framework.wrap(values)
@@ -31,7 +31,7 @@ def _rows(array: Array) -> HostArray:
     return host.reshape(math.prod(host.shape[:-1]), host.shape[-1])
 
 
-def _input_rows(call: Call) -> HostArray:
+def input_rows(call: Operation) -> HostArray:
     if isinstance(call.x, QuantizedActivations):
         return integer.dequantize(_rows(call.x.codes), _rows(call.x.scales), call.x.block_size)
     rows = _rows(call.x).astype(np.float32, order="C")
@@ -62,7 +62,8 @@ def _apply_epilogue(sums: HostArray, call: Call) -> HostArray:
     if call.activation is not None:
         values = ACTIVATIONS[call.activation](values)
     if call.gated:
-        values = values * sums[:, call.shape[-1] :]
+        up = sums[:, call.shape[-1] :]
+        values = values * UP_ACTIVATIONS.get(call.activation, np.asarray)(up)
     if call.residual is not None:
         values = values + _rows(call.residual).astype(np.float32)
     return values

@@ -31,17 +31,15 @@ MAX_ROWS = 2**31 - 1024  # the kernels count rows, a tile at a time, in 32 bits
 
 
 @dataclass(frozen=True)
-class Call:
+class Operation:
+    """What `linear` has in common with the operations on experts."""
+
     x: Array | QuantizedActivations
-    weight: QuantizedWeight
-    bias: Array | None
     activation: str | None
-    gated: bool
     residual: Array | None
     out: Array | None
     input: str  # "float", or a key of BLOCK_SIZES
     batch_invariant: bool
-    tile: Any
     stream: object
     shape: tuple[int, ...]  # of the result
     dtype: str  # of the result
@@ -51,6 +49,14 @@ class Call:
     @property
     def m(self) -> int:
         return math.prod(self.shape[:-1])
+
+
+@dataclass(frozen=True)
+class Call(Operation):
+    weight: QuantizedWeight
+    bias: Array | None
+    gated: bool
+    tile: Any
 
 
 def check_call(
@@ -67,17 +73,17 @@ def check_call(
     tile: Any = None,
     out: Array | None = None,
     stream: object = None,
+    name: str = "qw",
 ) -> Call:
+    """`name` is what messages call the weight."""
     if not isinstance(qw, QuantizedWeight):
         raise TypeError(f"qw is a {type(qw).__name__}; pass a QuantizedWeight, as quantize makes")
     n, k = qw.shape
-    _check_choice("activation", activation, ACTIVATIONS)
-    _check_choice("quantize_input", quantize_input, tuple(BLOCK_SIZES))
-    for name, flag in ("gated", gated), ("batch_invariant", batch_invariant):
-        if not isinstance(flag, int | np.bool_) or flag not in (0, 1):
-            raise TypeError(f"{name}={flag!r}: use True or False")
+    check_choice("activation", activation, ACTIVATIONS)
+    check_choice("quantize_input", quantize_input, tuple(BLOCK_SIZES))
+    check_flags(gated=gated, batch_invariant=batch_invariant)
     if gated and n % 2:
-        raise ValueError(f"gated=True splits N in halves, but qw has N = {n}; it must be even")
+        raise ValueError(f"gated=True splits N in halves, but {name} has N = {n}; it must be even")
 
     if isinstance(x, QuantizedActivations):
         array, x_shape, x_dtype = (
@@ -90,7 +96,7 @@ def check_call(
         array, view, kind = x, view_of(x, "x", FLOAT_TYPES), quantize_input or "float"
         x_shape, x_dtype = view.shape, view.dtype
     if x_shape[-1:] != (k,):
-        raise ValueError(f"x has shape {x_shape}; qw of shape {qw.shape} needs [..., {k}]")
+        raise ValueError(f"x has shape {x_shape}; {name} has K = {k} and needs [..., {k}]")
     if math.prod(x_shape[:-1]) > MAX_ROWS:
         raise ValueError(f"x has shape {x_shape}; it may have at most {MAX_ROWS} rows")
     dtype = x_dtype if out_dtype is None else _result_type(out_dtype)
@@ -112,18 +118,24 @@ def check_call(
         framework=framework_of(array),
         device=view.device,
     )
-    _check_place(call)
-    bias_view = _check_operand(call, "bias", (n,))
-    residual_view = _check_operand(call, "residual", call.shape)
-    if (out_view := _check_operand(call, "out", call.shape)) is not None:
-        inputs = {"x": view, "qw": view_of(storage_of(qw)[0]), "bias": bias_view}
-        _check_out(call, out_view, inputs, residual_view)
+    check_place(call, qw, name, tile)
+    bias_view = check_operand(call, "bias", (n,))
+    residual_view = check_operand(call, "residual", call.shape)
+    if (out_view := check_operand(call, "out", call.shape)) is not None:
+        inputs = {"x": view, name: view_of(storage_of(qw)[0]), "bias": bias_view}
+        check_out(call, out_view, inputs, residual_view)
     return call
 
 
-def _check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
     if value is not None and not (isinstance(value, str) and value in choices):
         raise ValueError(f"{name}={value!r}: use None, {', '.join(map(repr, choices))}")
+
+
+def check_flags(**flags: object) -> None:
+    for name, flag in flags.items():
+        if not isinstance(flag, int | np.bool_) or flag not in (0, 1):
+            raise TypeError(f"{name}={flag!r}: use True or False")
 
 
 def _kind_of(xq: QuantizedActivations, quantize_input: str | None) -> str:
@@ -140,31 +152,35 @@ def _result_type(out_dtype: Any) -> str:
     return name
 
 
-def _check_place(call: Call) -> None:
-    weight, place = call.weight, device_name(call.device)
+def check_place(call: Operation, weight: QuantizedWeight, name: str, tile: Any = None) -> None:
+    place = device_name(call.device)
     if place != weight.device and not (call.device == CPU and call.framework is NUMPY):
         raise ValueError(
-            f"x is on {place} but qw is on {weight.device}; move x, or use qw.to({place!r})"
+            f"x is on {place} but {name} is on {weight.device}; move x, or use {name}.to({place!r})"
         )
     if call.stream is not None:
         stream_handle(call.stream)
     if weight.device == "cpu":
-        for name, value in ("tile", call.tile), ("stream", call.stream):
+        for option, value in ("tile", tile), ("stream", call.stream):
             if value is not None:
-                raise ValueError(f"{name}={value!r}, but qw is on the CPU, which has none; omit it")
+                raise ValueError(
+                    f"{option}={value!r}, but {name} is on the CPU, which has none; omit it"
+                )
     packing = storage_of(weight)[1].packing
     if call.input == "int8_block128" and packing is not None and packing.gathered:
         raise ValueError(
-            "qw has a group_index that reorders columns, so x needs one scale a row: use "
+            f"{name} has a group_index that reorders columns, so x needs one scale per row: use "
             'quantize_input="int8_row", or quantize_activations(x, block_size=None)'
         )
 
 
-def _check_operand(call: Call, name: str, shape: tuple[int, ...]) -> View | None:
+def check_operand(
+    call: Operation, name: str, shape: tuple[int, ...], dtypes: tuple[str, ...] = FLOAT_TYPES
+) -> View | None:
     array = getattr(call, name)
     if array is None:
         return None
-    view, framework = view_of(array, name, FLOAT_TYPES), framework_of(array)
+    view, framework = view_of(array, name, dtypes), framework_of(array)
     if view.shape != shape:
         raise ValueError(f"{name} has shape {view.shape}; this call needs {shape}")
     if view.device != call.device:
@@ -176,8 +192,8 @@ def _check_operand(call: Call, name: str, shape: tuple[int, ...]) -> View | None
     return view
 
 
-def _check_out(
-    call: Call, out: View, inputs: dict[str, View | None], residual: View | None
+def check_out(
+    call: Operation, out: View, inputs: dict[str, View | None], residual: View | None
 ) -> None:
     if out.dtype != call.dtype:
         raise TypeError(

@@ -83,7 +83,7 @@ def _checked_linear(
     if any(inputs[name] is not given[name] for name in given):
         # The copies have a form of their own, and the call is remembered by that one.
         result = linear(qw=qw, **inputs, **options)
-        return _hand_back(result, given["x"], options) if is_foreign(given["x"]) else result
+        return hand_back(result, given["x"], options) if is_foreign(given["x"]) else result
 
     call = check_call(qw=qw, **inputs, **options)
     result = cpu_product.run(call) if qw.device == "cpu" else gpu_product.run(call, form)
@@ -92,7 +92,7 @@ def _checked_linear(
     return result
 
 
-def _hand_back(result: Array, x: Array, options: dict[str, Any]) -> Array:
+def hand_back(result: Array, x: Array, options: dict[str, Any]) -> Array:
     """Waits first, since DLPack cannot tell a producer when its memory is no longer being read."""
     if (device := view_of(result).device) != CPU:
         with NUMPY.on_stream(device, options["stream"]) as stream:

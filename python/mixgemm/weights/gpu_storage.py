@@ -17,7 +17,7 @@ from mixgemm.arrays import (
 )
 from mixgemm.arrays.copies import allocate, constant, stage
 from mixgemm.weights.layout import Packing, WeightLayout
-from mixgemm.weights.packing import Findings, plan_packing
+from mixgemm.weights.packing import Findings, Planner, plan_packing
 from mixgemm.weights.plain import GROUP_TABLES, PlainWeight, default_zero, reject_values
 from mixgemm.weights.regrouping import (
     Regrouping,
@@ -42,13 +42,15 @@ def native_storage(layout: WeightLayout) -> Any:
     )
 
 
-def pack(plain: PlainWeight, device: int, framework: Framework) -> tuple[Array, WeightLayout]:
+def pack(
+    plain: PlainWeight, device: int, framework: Framework, plan: Planner = plan_packing
+) -> tuple[Array, WeightLayout]:
     """Synchronizes, since the products read a weight without waiting for the kernel ahead."""
     stream = framework.current_stream(device)
     arrays = {"codes": plain.codes, **plain.tables(), "invalid": np.zeros(1, np.int32)}
     _staging, views = stage(arrays, framework, device)
     invalid = views.pop("invalid")
-    layout, regrouping = plan_packing(plain, _survey(plain, views, framework, device))
+    layout, regrouping = plan(plain, _survey(plain, views, framework, device))
     sections = native_storage(layout)
     layout = replace(layout, nbytes=sections.nbytes)
     storage = framework.empty((layout.nbytes,), "uint8", device)

@@ -18,7 +18,10 @@ def concatenate(weights: Iterable[QuantizedWeight]) -> QuantizedWeight:
     types take one that holds both, and a table that only some have is filled in for the others.
     """
     weights = list(weights)
-    _check_alike(weights)
+    if not weights:
+        raise ValueError("weights is empty; pass at least one QuantizedWeight")
+    for position, weight in enumerate(weights):
+        check_alike(weights[0], weight, position)
     storage = storage_of(weights[0])[0]
     framework, device = framework_of(storage), view_of(storage).device
     parts = [unpack_weight(weight, framework) for weight in weights]
@@ -35,42 +38,59 @@ def concatenate(weights: Iterable[QuantizedWeight]) -> QuantizedWeight:
     return pack_weight(replace(parts[0], codes=codes, **tables), device, framework)
 
 
-def _check_alike(weights: list[QuantizedWeight]) -> None:
-    def traits(weight: QuantizedWeight) -> dict[str, object]:
-        k, size = weight.shape[1], weight.group_size
-        group_size = size if size and size < k else None
-        return {"device": weight.device, "K": k, "bits": weight.bits, "group_size": group_size}
+def check_alike(
+    first: QuantizedWeight, weight: QuantizedWeight, position: int, same_rows: bool = False
+) -> None:
+    """Compares `weights[position]` with `weights[0]`."""
 
-    if not weights:
-        raise ValueError("weights is empty; pass at least one QuantizedWeight")
-    for position, weight in enumerate(weights):
-        if not isinstance(weight, QuantizedWeight):
-            kind = type(weight).__name__
-            raise TypeError(f"weights[{position}] is a {kind}; pass a QuantizedWeight")
-        for name, wanted in traits(weights[0]).items():
-            if (found := traits(weight)[name]) != wanted:
-                raise ValueError(
-                    f"weights[{position}] has {name}={found!r} but weights[0] has "
-                    f"{name}={wanted!r}; to be joined, they must be equal"
-                )
+    def traits(weight: QuantizedWeight) -> dict[str, object]:
+        (n, k), size = weight.shape, weight.group_size
+        group_size = size if size and size < k else None
+        rows = {"N": n} if same_rows else {}
+        return {
+            "device": weight.device,
+            **rows,
+            "K": k,
+            "bits": weight.bits,
+            "group_size": group_size,
+        }
+
+    if not isinstance(weight, QuantizedWeight):
+        kind = type(weight).__name__
+        raise TypeError(f"weights[{position}] is a {kind}; pass a QuantizedWeight")
+    for name, wanted in traits(first).items():
+        if (found := traits(weight)[name]) != wanted:
+            raise ValueError(
+                f"weights[{position}] has {name}={found!r} but weights[0] has "
+                f"{name}={wanted!r}; to be joined, they must be equal"
+            )
+
+
+def implied_value(name: str, plain: PlainWeight) -> int:
+    """What the entries of a table count as, if the weight lacks it."""
+    return {"scales": 1, "zeros": default_zero(plain.bits, plain.offsets), "offsets": 0}[name]
+
+
+def common_type(types: set[str], implied: set[int]) -> str | None:
+    """The type that holds such tables and such implied values; None if no table is needed."""
+    if not types and len(implied) == 1:
+        return None
+    # Each float type holds every uint8, but only float32 holds another float type.
+    floats = types - {"uint8"}
+    return "float32" if len(floats) > 1 else next(iter(floats), "uint8")
 
 
 def _join_tables(name: str, parts: list[PlainWeight], framework: Framework, device: int) -> Array:
     """The joined table, or None if the result needs none."""
-
-    def implied(part: PlainWeight) -> int:
-        return {"scales": 1, "zeros": default_zero(part.bits, part.offsets), "offsets": 0}[name]
-
     types = {view_of(part.tables()[name]).dtype for part in parts if name in part.tables()}
-    if not types and len(set(map(implied, parts))) == 1:
+    if (dtype := common_type(types, {implied_value(name, part) for part in parts})) is None:
         return None
-    # Each float type holds every uint8, but only float32 holds another float type.
-    floats = types - {"uint8"}
-    dtype = "float32" if len(floats) > 1 else next(iter(floats), "uint8")
     tables = [
         part.tables()[name]
         if name in part.tables()
-        else constant(implied(part), (part.codes.shape[0], part.groups), dtype, framework, device)
+        else constant(
+            implied_value(name, part), (part.codes.shape[0], part.groups), dtype, framework, device
+        )
         for part in parts
     ]
     return join(tables, 0, dtype, framework)

@@ -1,5 +1,6 @@
 """Chooses how a weight is packed for a GPU. That takes no GPU."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -19,6 +20,9 @@ class Findings(NamedTuple):
     non_code_zero: int
     non_byte_zero: int
     large_scale: int
+
+
+Planner = Callable[[PlainWeight, Findings], tuple[WeightLayout, Regrouping | None]]
 
 
 def plan_packing(plain: PlainWeight, findings: Findings) -> tuple[WeightLayout, Regrouping | None]:

@@ -37,8 +37,15 @@ def regroup(group_index: HostArray, groups: int, bits: int, record_bytes: int) -
     else:
         group_size = _smallest_group_size(extents, bits, record_bytes)
 
-    k = _packed_depth(extents, group_size)
-    padded = round_up(extents, group_size)
+    return lay_out(group_index, groups, _packed_depth(extents, group_size), group_size, in_place)
+
+
+def lay_out(
+    group_index: HostArray, groups: int, k: int, group_size: int, in_place: bool = False
+) -> Regrouping:
+    """Pads each group to a multiple of `group_size`, in `k` packed columns that have room."""
+    sizes = np.bincount(group_index, minlength=groups)
+    padded = round_up(np.maximum(sizes, 1), group_size)
     source_groups = np.full(-(-k // group_size), -1, np.int32)
     source_groups[: padded.sum() // group_size] = np.repeat(np.arange(groups), padded // group_size)
     if in_place:

@@ -109,13 +109,7 @@ class QuantizedWeight:
         """Part `rank` of `world_size` along N (axis 0) or K (axis 1), cut as `array_split` cuts."""
         if not is_integer(axis) or not -2 <= axis <= 1:
             raise ValueError(f"axis={axis!r}: use 0 to split N, or 1 to split K")
-        length = self.shape[axis]
-        if not is_integer(world_size) or not 1 <= world_size <= length:
-            raise ValueError(f"world_size={world_size!r}: use 1 to {length}, the axis's length")
-        if not is_integer(rank) or not 0 <= rank < world_size:
-            raise ValueError(f"rank={rank!r}: use 0 to {world_size - 1}")
-        size, longer = divmod(length, world_size)
-        part = slice(*(r * size + min(r, longer) for r in (rank, rank + 1)))
+        part = shard_slice(self.shape[axis], rank, world_size)
         framework = framework_of(self._storage)
         whole = unpack_weight(self, framework)
         plain = whole.slice_columns(part, framework) if axis % 2 else whole.slice_rows(part)
@@ -134,6 +128,15 @@ class QuantizedWeight:
 
     def __deepcopy__(self, memo: object) -> "QuantizedWeight":
         return _copy_weight(self, self._device, framework_of(self._storage))
+
+
+def shard_slice(length: int, rank: int, world_size: int) -> slice:
+    if not is_integer(world_size) or not 1 <= world_size <= length:
+        raise ValueError(f"world_size={world_size!r}: use 1 to {length}, the axis's length")
+    if not is_integer(rank) or not 0 <= rank < world_size:
+        raise ValueError(f"rank={rank!r}: use 0 to {world_size - 1}")
+    size, longer = divmod(length, world_size)
+    return slice(*(r * size + min(r, longer) for r in (rank, rank + 1)))
 
 
 def place_of(array: Array, name: str, device: object) -> int:

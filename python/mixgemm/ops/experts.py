@@ -1,0 +1,103 @@
+"""`grouped_linear` and `moe`: products with a stack of experts."""
+
+from typing import Any
+
+from mixgemm.arrays import Array, framework_of
+from mixgemm.arrays.adoption import adopt, is_foreign
+from mixgemm.arrays.quantized_activations import QuantizedActivations
+from mixgemm.cpu import experts as cpu_experts
+from mixgemm.dispatch import Tile
+from mixgemm.dispatch.expert_calls import check_grouped_call, check_moe_call
+from mixgemm.ops.linear import hand_back
+from mixgemm.weights.experts import QuantizedExperts
+
+
+def grouped_linear(
+    x: Array | QuantizedActivations,
+    experts: QuantizedExperts,
+    ends: Array,
+    bias: Array | None = None,
+    *,
+    activation: str | None = None,
+    gated: bool = False,
+    residual: Array | None = None,
+    out_dtype: Any = None,
+    quantize_input: str | None = None,
+    batch_invariant: bool = False,
+    tile: Tile | str | None = None,
+    out: Array | None = None,
+    stream: object = None,
+) -> Array:
+    """`linear` for x [M, K] sorted by expert: rows `ends[e - 1]` to `ends[e]` go through expert e.
+
+    `ends` is int32 [E] and `bias` is [E, N]. Each end is clamped between the previous one and M,
+    and rows past the last end get zeros before the residual. The options are those of `linear`.
+    """
+    call = check_grouped_call(
+        experts=experts,
+        **_adopted(stream, x=x, ends=ends, bias=bias, residual=residual),
+        activation=activation,
+        gated=gated,
+        out_dtype=out_dtype,
+        quantize_input=quantize_input,
+        batch_invariant=batch_invariant,
+        tile=tile,
+        out=out,
+        stream=stream,
+    )
+    return _finish(_backend(experts).run_grouped(call), x, out, stream)
+
+
+def moe(
+    x: Array,
+    gate_up: QuantizedExperts,
+    down: QuantizedExperts,
+    expert_ids: Array,
+    expert_weights: Array,
+    *,
+    activation: str | None = "silu",
+    gate_up_bias: Array | None = None,
+    down_bias: Array | None = None,
+    residual: Array | None = None,
+    quantize_input: str | None = None,
+    batch_invariant: bool = False,
+    out: Array | None = None,
+    stream: object = None,
+) -> Array:
+    """A mixture-of-experts layer for x [..., K], whose tokens chose `expert_ids` [..., top_k].
+
+    `y[t]` is the sum over j of `expert_weights[t, j] * down[e] @ gated(gate_up[e] @ x[t])` with
+    `e = expert_ids[t, j]`, in float32 and in the order of j. The gate is the first half of
+    `gate_up`'s channels, and its `activation` is "silu", "gelu", "gelu_tanh" or "swiglu_oai"
+    (gpt-oss's). An id outside [0, E) adds nothing. The other options are those of `linear`.
+    """
+    call = check_moe_call(
+        gate_up=gate_up,
+        down=down,
+        **_adopted(stream, x=x, expert_ids=expert_ids, expert_weights=expert_weights),
+        **_adopted(stream, gate_up_bias=gate_up_bias, down_bias=down_bias, residual=residual),
+        activation=activation,
+        quantize_input=quantize_input,
+        batch_invariant=batch_invariant,
+        out=out,
+        stream=stream,
+    )
+    return _finish(_backend(down).run_moe(call), x, out, stream)
+
+
+def _backend(experts: QuantizedExperts) -> Any:
+    if experts.device == "cpu":
+        return cpu_experts
+    from mixgemm.gpu import experts as gpu_experts
+
+    return gpu_experts
+
+
+def _adopted(stream: object, **arrays: Array) -> dict[str, Array]:
+    return {name: adopt(array, name, stream) for name, array in arrays.items()}
+
+
+def _finish(result: Array, x: Array, out: Array | None, stream: object) -> Array:
+    if out is not None:
+        framework_of(out).mark_written(out)
+    return hand_back(result, x, {"out": out, "stream": stream}) if is_foreign(x) else result
