@@ -10,8 +10,8 @@ import numpy as np
 from safetensors.numpy import save_file
 
 import mixgemm as mg
-from mixgemm.checkpoints.bit_streams import pack_rows
 from mixgemm.checkpoints.compressed_tensors_writer import CompressedTensorsWriter
+from mixgemm.weights.bit_streams import pack_rows
 
 Tensors = dict[str, np.ndarray]
 

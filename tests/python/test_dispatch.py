@@ -118,7 +118,7 @@ def test_plan_describes_the_weight_that_quantize_makes(group_size, symmetric):
     w = np.random.default_rng(0).standard_normal((32, 768)).astype(np.float16)
     weight = mg.quantize(w, group_size=group_size, symmetric=symmetric, device="cuda")
     problem, _ = problem_of(w[:1], weight)
-    assert problem == quantized_problem(1, 32, 768, 4, group_size, symmetric, "float16")
+    assert problem == quantized_problem(1, 32, 768, 4, group_size, symmetric, dtype="float16")
 
 
 @pytest.mark.parametrize("gpu", ["H100", "L4"])

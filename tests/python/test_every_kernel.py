@@ -20,6 +20,7 @@ from mixgemm.dispatch.problem import packed_problem
 from mixgemm.ops.linear import problem_of
 from mixgemm.weights.gpu_storage import native_storage
 from mixgemm.weights.packing import layout_on_a_gpu
+from mixgemm.weights.weight import plain_on_host
 
 
 def call_options(input):
@@ -83,7 +84,9 @@ def test_dispatch_and_the_launchers_agree_on_what_a_block_takes(format, gpu):
     native, gpu = pytest.importorskip("mixgemm._native"), named_gpu(gpu)
     m, n, k = 512, 16, 2048
     arguments = random_codes_of(np.random.default_rng(0), n, k, FORMATS[format])
-    layout = layout_on_a_gpu(mg.QuantizedWeight.from_codes(**arguments, device="cpu"))
+    layout = layout_on_a_gpu(
+        plain_on_host(mg.QuantizedWeight.from_codes(**arguments, device="cpu"))
+    )
     storage = native_storage(layout)
     for input in {
         kernel.input for kernel in all_kernels().values() if kernel.format.name == format

@@ -175,7 +175,7 @@ def table(value, dtype=np.float16):
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"bits": 3}, ValueError, "bits=3: use 4 or 8"),
+        ({"bits": 7}, ValueError, "bits=7: use 2, 3, 4, 5, 6 or 8"),
         ({"group_size": 24}, ValueError, "group_size=24: use a positive multiple of 16"),
         ({"group_size": -1}, ValueError, "group_size=-1"),
         ({"group_size": 64}, ValueError, r"scales has shape \(4, 2\).* need \(4, 4\)"),

@@ -1,7 +1,7 @@
 """One way to look at, allocate and move NumPy, CuPy and PyTorch arrays."""
 
 from mixgemm.arrays.devices import CPU, device_name, native, resolve_device
-from mixgemm.arrays.dtypes import FLOAT_TYPES, HALF_TYPES, dtype_name, numpy_dtype
+from mixgemm.arrays.dtypes import FLOAT8_TYPES, FLOAT_TYPES, HALF_TYPES, dtype_name, numpy_dtype
 from mixgemm.arrays.framework import Array, Framework, HostArray, stream_handle
 from mixgemm.arrays.numpy_arrays import NUMPY, DeviceArray, download
 from mixgemm.arrays.registry import framework_of, to_numpy, view_of
@@ -9,6 +9,7 @@ from mixgemm.arrays.view import View
 
 __all__ = [
     "CPU",
+    "FLOAT8_TYPES",
     "FLOAT_TYPES",
     "HALF_TYPES",
     "NUMPY",

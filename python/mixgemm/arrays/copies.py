@@ -1,5 +1,6 @@
 """Brings arrays to a GPU, and into shapes that kernels can address."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from mixgemm.arrays import (
     Array,
     DeviceArray,
     Framework,
+    HostArray,
     View,
     framework_of,
     native,
@@ -41,7 +43,16 @@ def stage(
 
 def allocate(shape: tuple[int, ...], dtype: str, framework: Framework, device: int) -> DeviceArray:
     """Dense GPU memory of `framework`'s, which slices alike whatever the framework."""
-    array = framework.empty(shape, dtype, device)
+    # Plain bytes, since not every framework has every type.
+    array = framework.empty((math.prod(shape) * numpy_dtype(dtype).itemsize,), "uint8", device)
+    return DeviceArray(array, View.dense(view_of(array).pointer, shape, dtype, device))
+
+
+def beside(host: HostArray, neighbour: Array, framework: Framework) -> Array:
+    """A host array on the device of `neighbour`; on a GPU, in `framework`'s memory."""
+    if (device := view_of(neighbour).device) == CPU:
+        return host
+    array = framework.from_numpy(host, device)
     return DeviceArray(array, view_of(array))
 
 
@@ -52,8 +63,8 @@ def constant(
     element = np.full(1, value, numpy_dtype(dtype))
     if device == CPU:
         return np.broadcast_to(element, shape)
-    array = framework.from_numpy(element, device)
-    return DeviceArray(array, view_of(array)._replace(shape=shape, strides=(0,) * len(shape)))
+    array = framework.from_numpy(element.view(np.uint8), device)
+    return DeviceArray(array, View(view_of(array).pointer, shape, (0,) * len(shape), dtype, device))
 
 
 def join(parts: Sequence[Array], axis: int, dtype: str, framework: Framework) -> Array:

@@ -8,11 +8,12 @@ import numpy as np
 
 HALF_TYPES = ("float16", "bfloat16")
 FLOAT_TYPES = (*HALF_TYPES, "float32", "float64")
+FLOAT8_TYPES = ("float8_e4m3fn", "float8_e8m0fnu")
 
 
 @cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+    return np.dtype(getattr(ml_dtypes, name, name))
 
 
 @cache

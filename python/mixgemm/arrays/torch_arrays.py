@@ -8,9 +8,12 @@ import numpy as np
 import torch
 
 from mixgemm.arrays.devices import CPU
-from mixgemm.arrays.dtypes import dtype_name, numpy_dtype
+from mixgemm.arrays.dtypes import FLOAT8_TYPES, dtype_name, numpy_dtype
 from mixgemm.arrays.framework import Array, Framework, HostArray
 from mixgemm.arrays.view import View, dense_strides
+
+# PyTorch does not know ml_dtypes' types, so they cross to and from NumPy as integers.
+_CARRIERS = {"bfloat16": "int16", **dict.fromkeys(FLOAT8_TYPES, "uint8")}
 
 
 class TorchFramework(Framework):
@@ -83,14 +86,14 @@ class TorchFramework(Framework):
 
     def to_numpy(self, array: Array) -> HostArray:
         array = array.detach().cpu().resolve_neg()
-        if array.dtype == torch.bfloat16:
-            return np.asarray(array.view(torch.int16).numpy()).view(numpy_dtype("bfloat16"))
+        if carrier := _CARRIERS.get(name := dtype_name(array.dtype)):
+            return np.asarray(array.view(getattr(torch, carrier)).numpy()).view(numpy_dtype(name))
         return np.asarray(array.numpy())
 
     def wrap(self, array: HostArray) -> Array:
         array = np.require(array, requirements=["C", "W"])
-        if array.dtype == numpy_dtype("bfloat16"):
-            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+        if carrier := _CARRIERS.get(name := dtype_name(array.dtype)):
+            return torch.from_numpy(array.view(carrier)).view(getattr(torch, name))
         return torch.from_numpy(array)
 
     def mark_written(self, array: Array) -> None:

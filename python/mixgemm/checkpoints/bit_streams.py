@@ -11,6 +11,7 @@ import numpy as np
 from mixgemm.arrays import CPU, Array, HostArray, View, framework_of, native, to_numpy, view_of
 from mixgemm.arrays.copies import as_matrix
 from mixgemm.checkpoints.stored import ceil_div
+from mixgemm.weights.bit_streams import unpack_rows as unpack_rows
 
 _AWQ_NIBBLE_OF_COLUMN = [0, 4, 1, 5, 2, 6, 3, 7]
 
@@ -18,30 +19,6 @@ _AWQ_NIBBLE_OF_COLUMN = [0, 4, 1, 5, 2, 6, 3, 7]
 def widened(bits: int) -> int:
     """The narrowest width that the kernels have for codes of `bits` bits."""
     return 4 if bits <= 4 else 8
-
-
-def unpack_rows(streams: HostArray, bits: int, count: int) -> HostArray:
-    """The first `count` fields of each row's bit stream, one per byte."""
-    data = np.ascontiguousarray(streams).view(np.uint8)
-    if bits == 8:
-        return data[:, :count].copy()
-    if bits == 4:
-        pairs = data.astype("<u2")
-        pairs |= pairs << 4
-        pairs &= 0x0F0F
-        return pairs.view(np.uint8)[:, :count]
-    # Eight fields fill `bits` bytes, so each of the eight lies at a fixed place in its run.
-    rows, runs = len(data), ceil_div(count, 8)
-    data = data[:, : runs * bits]
-    data = np.pad(data, ((0, 0), (0, runs * bits - data.shape[1]))).reshape(rows, runs, bits)
-    fields = np.empty((rows, runs, 8), np.uint8)
-    for place in range(8):
-        byte, shift = divmod(place * bits, 8)
-        fields[..., place] = data[..., byte] >> shift
-        if shift + bits > 8:
-            fields[..., place] |= data[..., byte + 1] << (8 - shift)
-    fields &= (1 << bits) - 1
-    return fields.reshape(rows, -1)[:, :count]
 
 
 def unpack_awq(words: HostArray) -> HostArray:
@@ -52,15 +29,6 @@ def unpack_awq(words: HostArray) -> HostArray:
         fields[:, column] = columns >> (4 * nibble)
     fields &= 15
     return fields.reshape(-1, len(words))
-
-
-def pack_rows(codes: HostArray, bits: int) -> HostArray:
-    """Each row of 4- or 8-bit codes as a bit stream, padded with zeros to a whole byte."""
-    if bits == 8:
-        return codes
-    streams = codes[:, 0::2].copy()
-    streams[:, : codes.shape[1] // 2] |= codes[:, 1::2] << 4
-    return streams
 
 
 @dataclass(frozen=True)

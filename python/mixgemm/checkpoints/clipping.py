@@ -6,12 +6,13 @@ from mixgemm.arrays import HostArray
 from mixgemm.cpu.encoding import CpuEncoder
 from mixgemm.ops.quantization import choose_scales
 from mixgemm.weights.plain import PlainWeight
-from mixgemm.weights.weight import QuantizedWeight
+from mixgemm.weights.weight import QuantizedWeight, plain_on_host
 
 _SLAB_ELEMENTS = 1 << 18  # Temporaries of this size stay in cache.
 
-# Fractions of a group's full range. Finer codes gain less by clipping, so they stay nearer to 1.
-_FRACTIONS = {4: np.linspace(1, 0.56, 12), 8: np.linspace(1, 0.945, 12)}
+# By bits, the least fraction of a group's range to try. Finer codes gain less by clipping.
+_LEAST_FRACTIONS = {2: 0.3, 3: 0.42, 4: 0.56, 5: 0.7, 6: 0.82, 8: 0.945}
+_TRIALS = 12
 
 
 def _squared_errors(w: HostArray, plain: PlainWeight) -> HostArray:
@@ -28,7 +29,7 @@ def _squared_errors(w: HostArray, plain: PlainWeight) -> HostArray:
 
 def relative_error(w: HostArray, weight: QuantizedWeight) -> float:
     """The norm of the error over the norm of `w`."""
-    error = _squared_errors(w, PlainWeight(**weight.to_codes())).sum()
+    error = _squared_errors(w, plain_on_host(weight)).sum()
     size = sum(np.square(row.astype(np.float64)).sum() for row in w)
     return float(np.sqrt(error / size)) if size else 0.0
 
@@ -45,8 +46,8 @@ def search_clipping(w: HostArray, rounded: QuantizedWeight, symmetric: bool) -> 
         return PlainWeight(encoder.encode(scales, zeros, bits), scales, bits, group_size, zeros)
 
     best_fractions = np.ones_like(lows)
-    least_errors = _squared_errors(w, PlainWeight(**rounded.to_codes()))
-    for fraction in _FRACTIONS[bits][1:]:
+    least_errors = _squared_errors(w, plain_on_host(rounded))
+    for fraction in np.linspace(1, _LEAST_FRACTIONS[bits], _TRIALS)[1:]:
         errors = _squared_errors(w, clipped(np.full_like(lows, fraction)))
         best_fractions[errors < least_errors] = fraction
         least_errors = np.minimum(errors, least_errors)

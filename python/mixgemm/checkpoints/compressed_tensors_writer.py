@@ -4,14 +4,16 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from mixgemm.arrays import Array, HostArray
-from mixgemm.checkpoints.bit_streams import pack_rows
+from mixgemm.arrays import FLOAT8_TYPES, NUMPY, Array, HostArray
 from mixgemm.checkpoints.writer import CheckpointWriter
-from mixgemm.weights.weight import QuantizedWeight
+from mixgemm.weights.bit_streams import pack_rows
+from mixgemm.weights.plain import PlainWeight
+from mixgemm.weights.weight import QuantizedWeight, plain_on_host
 
 _FORMAT = "pack-quantized"
 # A source's scales for its activations would contradict a config that quantizes only weights.
@@ -30,7 +32,7 @@ class CompressedTensorsWriter(CheckpointWriter):
 
     def add_weight(self, name: str, weight: QuantizedWeight) -> None:
         try:
-            scheme, tensors = _encode(weight.to_codes())
+            scheme, tensors = _encode(_as_4_or_8_bits(plain_on_host(weight)).arguments())
         except ValueError as error:
             raise ValueError(f"compressed-tensors cannot hold {name!r}: {error}") from error
         self._add({f"{name}.{part}": tensor for part, tensor in tensors.items()})
@@ -60,6 +62,18 @@ class CompressedTensorsWriter(CheckpointWriter):
             "config_groups": groups,
             "ignore": sorted(self._float_layers.difference(*self._layers_by_scheme.values())),
         }
+
+
+def _as_4_or_8_bits(plain: PlainWeight) -> PlainWeight:
+    """The same values in the widths and scale types that the format's kernels read."""
+    if plain.code_type != "int":
+        raise ValueError(f"its codes are {plain.code_type}, and only integers are written")
+    plain, bits = plain.with_one_level(NUMPY), 4 if plain.bits <= 4 else 8
+    if plain.scales is not None and plain.scales.dtype.name in FLOAT8_TYPES:
+        plain = replace(plain, scales=plain.scales.astype(np.float32))
+    # Without zero points, the codes move to the middle of the wider range.
+    shift = (1 << bits - 1) - (1 << plain.bits - 1) if plain.zeros is None else 0
+    return replace(plain, codes=plain.codes + np.uint8(shift), bits=bits)
 
 
 def _encode(plain: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, HostArray]]:

@@ -91,12 +91,14 @@ def check_scheme(scheme: Settings) -> None:
 
 def check_mixgemm(settings: Settings) -> None:
     """Each layer describes itself, so what a config says of how it was made is harmless."""
-    _check(settings, _names("quant_method version bits group_size symmetric skip fuse device"))
+    _check(
+        settings, _names("quant_method version bits group_size symmetric format skip fuse device")
+    )
 
 
 def check_description(description: Settings) -> None:
     """Checks the description of a layer in mixgemm's own format."""
-    _check(description, _names("shape bits group_size parts"))
+    _check(description, _names("shape bits group_size parts code_type scale_type scale_rows"))
 
 
 def _check(settings: Settings, known: frozenset[str]) -> None:

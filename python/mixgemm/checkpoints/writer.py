@@ -15,6 +15,7 @@ from mixgemm.arrays import Array, HostArray, framework_of
 from mixgemm.checkpoints import mixgemm_format
 from mixgemm.checkpoints.config import write_json
 from mixgemm.checkpoints.destination import Destination
+from mixgemm.checkpoints.mixgemm_layers import encode_layer
 from mixgemm.checkpoints.shards import DTYPES, INDEX_FILE, SINGLE_FILE
 from mixgemm.checkpoints.side_files import code_files, side_files
 from mixgemm.weights.weight import QuantizedWeight
@@ -48,6 +49,7 @@ class CheckpointWriter:
         self._total_bytes = 0
         self._pending: dict[str, HostArray] = {}
         self._pending_layers: dict[str, Any] = {}
+        self._version = 1
         self._cleanup = ExitStack()
 
     def __enter__(self) -> "CheckpointWriter":
@@ -75,9 +77,10 @@ class CheckpointWriter:
                 f"weights[{name!r}] is a {type(weight).__name__}; pass a QuantizedWeight, "
                 "and plain arrays in tensors="
             )
-        description, tensors = mixgemm_format.encode(name, weight.to_codes())
+        description, tensors = encode_layer(name, weight)
         self._add(tensors)
         self._pending_layers[name] = description
+        self._version = max(self._version, mixgemm_format.version_of({name: description}))
 
     def add_tensor(self, name: str, tensor: Array) -> None:
         _check_name(name)
@@ -107,7 +110,7 @@ class CheckpointWriter:
         return mixgemm_format.metadata(self._pending_layers)
 
     def _quantization_config(self) -> dict[str, Any]:
-        return mixgemm_format.QUANTIZATION_CONFIG
+        return mixgemm_format.quantization_config(self._version)
 
     def _write_shard(self) -> None:
         shard = self.staging / f".shard-{len(self._shards)}"

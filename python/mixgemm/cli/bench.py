@@ -9,7 +9,12 @@ import argparse
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from mixgemm.cli.options import add_format_arguments, add_input_argument, positive_integer
+from mixgemm.cli.options import (
+    add_format_arguments,
+    add_input_argument,
+    positive_integer,
+    scheme_of,
+)
 
 if TYPE_CHECKING:
     from mixgemm.tuning.recorders import Recorder
@@ -31,9 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from mixgemm.arrays import CPU, resolve_device
     from mixgemm.tuning.recorders import find_framework
-    from mixgemm.weights.plain import check_format
 
-    check_format(args.bits, args.group_size)
+    scheme_of(args)  # refuses bad options before any work
     if args.framework in ("torch", "cupy"):
         resolve_device("cuda")  # says why, if there is no GPU
     elif args.framework == "numpy" or resolve_device("auto") == CPU:
@@ -94,4 +98,4 @@ def _time_calls(args: argparse.Namespace) -> None:
 def _quantize(w: Any, args: argparse.Namespace) -> "QuantizedWeight":
     from mixgemm.ops.quantization import quantize
 
-    return quantize(w, bits=args.bits, group_size=args.group_size, symmetric=not args.asymmetric)
+    return quantize(w, **scheme_of(args)._asdict())

@@ -5,7 +5,7 @@ import argparse
 import numpy as np
 
 import mixgemm as mg
-from mixgemm.cli.options import add_format_arguments, positive_integer
+from mixgemm.cli.options import add_format_arguments, positive_integer, scheme_of
 from mixgemm.dispatch import choose_tile
 from mixgemm.ops.linear import problem_of
 
@@ -26,9 +26,7 @@ def run(args: argparse.Namespace) -> None:
     x = rng.normal(0, 1, (args.m, _K)).astype(np.float16)
     qw = mg.quantize(
         w,
-        bits=args.bits,
-        group_size=args.group_size,
-        symmetric=not args.asymmetric,
+        **scheme_of(args)._asdict(),
         device=args.device,
     )
     backend, tile, timed = "cpu (NumPy)", "none on the CPU", "a call"

@@ -9,7 +9,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from mixgemm.cli.options import add_format_arguments, add_input_argument
+from mixgemm.cli.options import add_format_arguments, add_input_argument, scheme_of
+from mixgemm.weights.schemes import DEFAULT_BITS, DEFAULT_GROUP_SIZE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,6 +57,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _check(args: argparse.Namespace, is_chat: bool) -> None:
+    scheme_of(args)
     if args.max_tokens < 1:
         raise ValueError(f"--max-tokens {args.max_tokens}: use 1 or more")
     if not 0 <= args.temperature < math.inf:
@@ -73,9 +75,10 @@ def _check(args: argparse.Namespace, is_chat: bool) -> None:
 def _chosen_format(args: argparse.Namespace) -> dict[str, Any]:
     """Leaves out the defaults, which a quantized checkpoint would refuse."""
     given_and_default = {
-        "bits": (args.bits, 4),
-        "group_size": (args.group_size, 128),
+        "bits": (args.bits, DEFAULT_BITS),
+        "group_size": (args.group_size, DEFAULT_GROUP_SIZE),
         "symmetric": (not args.asymmetric, True),
+        "format": (args.format, None),
         "quantize_input": (args.quantize_input, None),
     }
     return {key: given for key, (given, default) in given_and_default.items() if given != default}

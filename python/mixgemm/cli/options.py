@@ -6,17 +6,34 @@ from pathlib import Path
 
 from mixgemm.dispatch.gpus import KNOWN_GPUS
 from mixgemm.tuning.shapes import shapes_in_config
+from mixgemm.weights.code_types import INTEGER_BITS
+from mixgemm.weights.schemes import (
+    DEFAULT_BITS,
+    DEFAULT_GROUP_SIZE,
+    FLOAT_FORMATS,
+    Scheme,
+    check_scheme,
+)
 
 
 def add_format_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--bits", type=int, choices=(4, 8), default=4, help="(default: 4)")
+    parser.add_argument(
+        "--bits", type=int, choices=INTEGER_BITS, default=DEFAULT_BITS, help="(default: 4)"
+    )
     parser.add_argument(
         "--group-size",
         type=group_size,
-        default=128,
+        default=DEFAULT_GROUP_SIZE,
         help='a multiple of 16, or "channel" (default: 128)',
     )
     parser.add_argument("--asymmetric", action="store_true", help="give each group a zero point")
+    parser.add_argument(
+        "--format", choices=FLOAT_FORMATS, help="float codes, with the format's own bits and groups"
+    )
+
+
+def scheme_of(args: argparse.Namespace) -> Scheme:
+    return check_scheme(args.bits, args.group_size, not args.asymmetric, args.format)
 
 
 def add_input_argument(parser: argparse.ArgumentParser) -> None:

@@ -7,6 +7,7 @@ from mixgemm.cli.options import (
     add_gpu_argument,
     add_input_argument,
     positive_integer,
+    scheme_of,
 )
 from mixgemm.dispatch import plan
 
@@ -27,9 +28,7 @@ def run(args: argparse.Namespace) -> None:
         args.m,
         args.n,
         args.k,
-        bits=args.bits,
-        group_size=args.group_size,
-        symmetric=not args.asymmetric,
+        **scheme_of(args)._asdict(),
         quantize_input=args.quantize_input,
         batch_invariant=args.batch_invariant,
         gpu=args.gpu,

@@ -12,11 +12,11 @@ from mixgemm.cli.options import (
     add_format_arguments,
     add_gpu_argument,
     add_input_argument,
+    scheme_of,
     shapes_of,
     written_shape,
 )
 from mixgemm.dispatch.problem import Problem, input_name, packed_problem, quantized_problem
-from mixgemm.weights.plain import check_format
 
 _DTYPES = ("float16", "bfloat16")
 
@@ -71,9 +71,10 @@ def _layers(source: str, args: argparse.Namespace) -> list[Problem]:
         inputs = {input_name(dtype, args.quantize_input) for dtype in dtypes}
         if layers:
             return [layer._replace(input=input) for layer, input in product(layers, inputs)]
-    options = *check_format(args.bits, args.group_size), not args.asymmetric
     return [
-        quantized_problem(0, n, k, *options, dtype, args.quantize_input)
+        quantized_problem(
+            0, n, k, *scheme_of(args), dtype=dtype, quantize_input=args.quantize_input
+        )
         for (n, k), dtype in product(shapes_of(source), dtypes)
     ]
 
@@ -82,14 +83,19 @@ def _stored_layers(source: str) -> tuple[list[Problem], str]:
     """A model's quantized layers, alone and merged, and its folder."""
     from mixgemm.checkpoints import load
     from mixgemm.weights.packing import layout_on_a_gpu
+    from mixgemm.weights.weight import plain_on_host
 
     if Path(source, "config.json").is_file() and len(list(Path(source).iterdir())) == 1:
         return [], source
     checkpoint = load(source, device="cpu")
     # One layer stands for all of its shape and format, since each must be read in full.
-    kinds = {(x.shape, x.bits, x.group_size): name for name, x in checkpoint.layers.items()}
+    kinds = {
+        (x.shape, x.bits, x.group_size, *(part.dtype for part in x.parts), x.nbytes): name
+        for name, x in checkpoint.layers.items()
+    }
     layers = [
-        packed_problem(0, layout_on_a_gpu(checkpoint[name]), "bf16") for name in kinds.values()
+        packed_problem(0, layout_on_a_gpu(plain_on_host(checkpoint[name])), "bf16")
+        for name in kinds.values()
     ]
     return [*layers, *_merged(layers)], str(checkpoint.folder)
 

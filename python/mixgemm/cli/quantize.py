@@ -18,7 +18,6 @@ from mixgemm.checkpoints.messages import printable
 from mixgemm.checkpoints.stored import StoredTensor
 from mixgemm.cli import convert, options
 from mixgemm.ops.quantization import quantize
-from mixgemm.weights.plain import check_format
 from mixgemm.weights.weight import QuantizedWeight
 
 # Where transformers cannot say what a matrix is, its name must.
@@ -102,9 +101,7 @@ def _quantized(
 
     w, symmetric = tensor.view().T if transposed else tensor.view(), not args.asymmetric
     try:
-        weight = quantize(
-            w, bits=args.bits, group_size=args.group_size, symmetric=symmetric, device="cpu"
-        )
+        weight = quantize(w, **options.scheme_of(args)._asdict(), device="cpu")
     except ValueError as error:
         raise tensor.error(f"cannot be quantized: {error}") from error
     unclipped = relative_error(w, weight)
@@ -117,7 +114,8 @@ def _quantized(
 def run(args: argparse.Namespace) -> None:
     from mixgemm.checkpoints.rewrite import rewrite
 
-    check_format(args.bits, args.group_size)
+    if options.scheme_of(args).format and args.search_clipping:
+        raise ValueError(f"--search-clipping is for integers, not --format {args.format}")
     source = convert.load_source(args)
     if source:
         raise ValueError(f"{args.source} is already quantized; use mixgemm convert")

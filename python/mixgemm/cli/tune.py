@@ -5,7 +5,7 @@ Later calls of those shapes, in any process, use the stored tiles. Needs PyTorch
 
 import argparse
 
-from mixgemm.cli.options import add_format_arguments, add_input_argument, shapes_of
+from mixgemm.cli.options import add_format_arguments, add_input_argument, scheme_of, shapes_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,9 +30,7 @@ def run(args: argparse.Namespace) -> None:
     winners = tune(
         [shape for layer in args.layers for shape in shapes_of(layer)],
         m=args.m or TOKENS,
-        bits=args.bits,
-        group_size=args.group_size,
-        symmetric=not args.asymmetric,
+        **scheme_of(args)._asdict(),
         quantize_input=args.quantize_input,
     )
     print(f"{'N':>6} {'K':>6} {'M':>6} {'us':>9} {'speedup':>8}  tile")

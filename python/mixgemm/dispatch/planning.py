@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 
-from mixgemm.catalog.formats import STRIP
 from mixgemm.dispatch import tuned
 from mixgemm.dispatch.choice import choose_tile, ranked_tiles
 from mixgemm.dispatch.cost import LIMITS, estimate
@@ -10,6 +9,7 @@ from mixgemm.dispatch.gpus import Gpu, named_or_current_gpu
 from mixgemm.dispatch.problem import Problem, quantized_problem
 from mixgemm.dispatch.tile import Tile, positive_integer
 from mixgemm.dispatch.tile_arrays import tile_arrays
+from mixgemm.weights.schemes import DEFAULT_BITS, DEFAULT_GROUP_SIZE, check_scheme
 
 _INPUTS = (None, "int8_row", "int8_block128")
 _RIVALS = 4
@@ -41,9 +41,10 @@ def plan(
     n: int,
     k: int,
     *,
-    bits: int = 4,
-    group_size: int | None = 128,
+    bits: int = DEFAULT_BITS,
+    group_size: int | None = DEFAULT_GROUP_SIZE,
     symmetric: bool = True,
+    format: str | None = None,
     quantize_input: str | None = None,
     batch_invariant: bool = False,
     gpu: str | None = None,
@@ -54,17 +55,13 @@ def plan(
     on a machine without one.
     """
     m, n, k = (positive_integer(name, value) for name, value in (("m", m), ("n", n), ("k", k)))
-    if bits not in (4, 8):
-        raise ValueError(f"bits is {bits!r}; use 4 or 8")
-    if group_size is not None and positive_integer("group_size", group_size) % STRIP:
-        raise ValueError(f"group_size is {group_size!r}; use a multiple of 16, or None")
+    scheme = check_scheme(bits, group_size, symmetric, format)
     if quantize_input not in _INPUTS:
         raise ValueError(f"quantize_input is {quantize_input!r}; use one of {_INPUTS}")
-    problem = quantized_problem(
-        m, n, k, bits, group_size, symmetric, quantize_input=quantize_input
-    )._replace(batch_invariant=batch_invariant)
-    groups = f"groups of {group_size}" if group_size else "per channel"
-    return _explain(problem, named_or_current_gpu(gpu), f"M={m} N={n} K={k}, int{bits} {groups}")
+    problem = quantized_problem(m, n, k, *scheme, quantize_input=quantize_input)._replace(
+        batch_invariant=batch_invariant
+    )
+    return _explain(problem, named_or_current_gpu(gpu), f"M={m} N={n} K={k}, {scheme}")
 
 
 def _explain(problem: Problem, gpu: Gpu, title: str) -> Plan:

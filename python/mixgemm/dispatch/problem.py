@@ -74,6 +74,8 @@ def quantized_problem(
     bits: int,
     group_size: int | None,
     symmetric: bool = True,
+    format: str | None = None,
+    *,
     dtype: str = "bfloat16",
     quantize_input: str | None = None,
 ) -> Problem:
@@ -82,6 +84,6 @@ def quantized_problem(
     if group_size is None or group_size >= k:
         group_size = 0 if symmetric else padded
     planes: Planes = (dtype if group_size else None, None if symmetric else "uint8", None)
-    format = format_of(f"int{bits}", group_size, planes, under_two=True)
+    name = format_of(f"int{bits}", group_size, planes, under_two=True).name
     input = input_name(dtype, quantize_input)
-    return Problem(m, n, padded, format.name, group_size, record_bytes(planes), input)
+    return Problem(m, n, padded, name, group_size, record_bytes(planes), input)

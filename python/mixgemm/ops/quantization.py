@@ -1,4 +1,4 @@
-"""Round-to-nearest weight quantization. The scales come from this file on every backend."""
+"""Round-to-nearest weight quantization. The host chooses the scales on every backend."""
 
 import numpy as np
 
@@ -6,7 +6,9 @@ from mixgemm.arrays import CPU, FLOAT_TYPES, Array, HostArray, framework_of, num
 from mixgemm.arrays.adoption import adopt
 from mixgemm.cpu.encoding import CpuEncoder
 from mixgemm.gpu.encoding import GpuEncoder
-from mixgemm.weights.plain import PlainWeight, check_format, check_matrix
+from mixgemm.ops.float_scales import choose_float_scales
+from mixgemm.weights.plain import PlainWeight, check_matrix
+from mixgemm.weights.schemes import DEFAULT_BITS, DEFAULT_GROUP_SIZE, check_scheme
 from mixgemm.weights.weight import QuantizedWeight, pack_weight, place_of
 
 # How much float16's subnormal scales may add to the squared rounding error.
@@ -16,17 +18,22 @@ _TOLERATED_ERROR_GROWTH = 1.01
 def quantize(
     w: Array,
     *,
-    bits: int = 4,
-    group_size: int | None = 128,
+    bits: int = DEFAULT_BITS,
+    group_size: int | None = DEFAULT_GROUP_SIZE,
     symmetric: bool = True,
+    format: str | None = None,
     device: object = "auto",
 ) -> QuantizedWeight:
     """Quantizes a float [N, K] weight in groups along K, or per channel if `group_size` is None.
 
     A symmetric scale is the value of largest magnitude over `-2**(bits-1)`. An asymmetric one
     spans the group's minimum to its maximum, 0 included, with an integer zero point.
+
+    A `format` gives float codes instead, and fixes the bits and groups: "mxfp4", "nvfp4", "fp8"
+    (per channel) or "fp8_block" (128 x 128).
     """
-    bits, group_size = check_format(bits, group_size)
+    scheme = check_scheme(bits, group_size, symmetric, format)
+    bits, group_size = scheme.bits, scheme.group_size
     place = place_of(w, "w", device)
     w = adopt(w, "w")
     _, k = check_matrix(w, "w", FLOAT_TYPES)
@@ -34,9 +41,17 @@ def quantize(
     encoder = CpuEncoder(w, span) if place == CPU else GpuEncoder(w, span, place)
     lows, highs = encoder.ranges()
     _reject_non_finite(lows, highs)
-    scales, zeros = choose_scales(lows, highs, bits, symmetric, view_of(w).dtype)
-    codes = encoder.encode(scales, zeros, bits)
-    return pack_weight(PlainWeight(codes, scales, bits, group_size, zeros), place, framework_of(w))
+    if format is None:
+        scales, zeros = choose_scales(lows, highs, bits, symmetric, view_of(w).dtype)
+        plain = PlainWeight(encoder.encode(scales, zeros, bits), scales, bits, group_size, zeros)
+    else:
+        scales, factor = choose_float_scales(np.maximum(np.abs(lows), np.abs(highs)), format)
+        codes = encoder.encode_floats(scales.astype(np.float32) * factor, scheme.code_type)
+        factors = np.full((len(scales), 1), factor)
+        plain = PlainWeight(
+            codes, scales, bits, group_size, code_type=scheme.code_type, global_scale=factors
+        )
+    return pack_weight(plain, place, framework_of(w))
 
 
 def choose_scales(

@@ -17,6 +17,7 @@ from mixgemm.torch_ops import op
 from mixgemm.torch_ops.eager import is_forward_mode, is_plain_call
 from mixgemm.torch_ops.epilogue import apply_epilogue
 from mixgemm.weights.layout import parse_layout
+from mixgemm.weights.schemes import DEFAULT_BITS, DEFAULT_GROUP_SIZE
 from mixgemm.weights.weight import QuantizedWeight
 
 
@@ -56,9 +57,10 @@ class QuantLinear(PackedModule, nn.Linear):  # type: ignore[misc]
         cls,
         linear: Any,
         *,
-        bits: int = 4,
-        group_size: int | None = 128,
+        bits: int = DEFAULT_BITS,
+        group_size: int | None = DEFAULT_GROUP_SIZE,
         symmetric: bool = True,
+        format: str | None = None,
         device: object = "auto",
         quantize_input: str | None = None,
         batch_invariant: bool = False,
@@ -67,7 +69,9 @@ class QuantLinear(PackedModule, nn.Linear):  # type: ignore[misc]
         values = float_weight(linear)
         if device != "auto":
             values = values.to(torch_device(device))  # a GPU quantizes far faster than the host
-        weight = quantize(values, bits=bits, group_size=group_size, symmetric=symmetric)
+        weight = quantize(
+            values, bits=bits, group_size=group_size, symmetric=symmetric, format=format
+        )
         layer = cls(
             weight,
             linear.bias,
@@ -128,9 +132,10 @@ class QuantLinear(PackedModule, nn.Linear):  # type: ignore[misc]
 
     def extra_repr(self) -> str:
         layout = parse_layout(self._layout)
+        code = "" if layout.code_type == "int" else f"code_type={layout.code_type!r}, "
         return (
             f"in_features={layout.k}, out_features={layout.n}, bias={self.bias is not None}, "
-            f"bits={layout.bits}, group_size={layout.group_size}"
+            f"bits={layout.bits}, {code}group_size={layout.group_size}"
         ) + (f", quantize_input={self.quantize_input!r}" if self.quantize_input else "")
 
 

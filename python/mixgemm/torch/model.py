@@ -10,7 +10,7 @@ from mixgemm.torch.blocks import fuse_quantized_blocks
 from mixgemm.torch.linear import check_quantize_input, torch_device
 from mixgemm.torch.replacing import quantize_layers
 from mixgemm.torch.selection import choose, is_float_linear
-from mixgemm.weights.plain import check_format
+from mixgemm.weights.schemes import DEFAULT_BITS, DEFAULT_GROUP_SIZE, check_scheme
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -18,9 +18,10 @@ Model = TypeVar("Model", bound=nn.Module)
 def quantize_model(
     model: Model,
     *,
-    bits: int = 4,
-    group_size: int | None = 128,
+    bits: int = DEFAULT_BITS,
+    group_size: int | None = DEFAULT_GROUP_SIZE,
     symmetric: bool = True,
+    format: str | None = None,
     skip: str | Iterable[str] = (OUTPUT_LAYER,),
     fuse: bool = True,
     quantize_input: str | None = None,
@@ -32,7 +33,7 @@ def quantize_model(
     replaces the default. `fuse` merges the projections of Llama and Qwen2 blocks. With a `device`,
     layers go there one at a time as they are quantized, and the rest of the model follows.
     """
-    check_format(bits, group_size)
+    scheme = check_scheme(bits, group_size, symmetric, format)
     check_quantize_input(quantize_input)
     if not isinstance(model, nn.Module) or is_float_linear(model):
         raise TypeError(
@@ -40,9 +41,8 @@ def quantize_model(
             "or use QuantLinear.from_linear"
         )
     place = None if device == "auto" else torch_device(device)
-    format = {"bits": bits, "group_size": group_size, "symmetric": symmetric}
     try:
-        quantize_layers(model, choose(model, skip), format, quantize_input, place)
+        quantize_layers(model, choose(model, skip), scheme._asdict(), quantize_input, place)
         if place is not None:
             model.to(place)
     finally:  # An interrupted model is partly quantized, and must still save every tensor.

@@ -12,7 +12,7 @@ from mixgemm.checkpoints.optional import require
 from mixgemm.checkpoints.writer import CheckpointWriter
 from mixgemm.torch.selection import is_adapted
 
-_FOR_FLOAT_CHECKPOINTS = ("bits", "group_size", "symmetric", "skip")
+_FOR_FLOAT_CHECKPOINTS = ("bits", "group_size", "symmetric", "format", "skip")
 _LOCATION = ("revision", "cache_dir", "token", "local_files_only", "subfolder")
 _DOWNLOAD = (*_LOCATION, "force_download", "proxies")
 
@@ -28,8 +28,8 @@ def from_pretrained(
     """Loads a float, GPTQ, AWQ, compressed-tensors or mixgemm model onto `device`, quantized.
 
     A float checkpoint is quantized a layer at a time, and takes `quantize_model`'s `bits`,
-    `group_size`, `symmetric` and `skip`. Other options, such as `revision`, `dtype` and a config's
-    fields, go to transformers.
+    `group_size`, `symmetric`, `format` and `skip`. Other options, such as `revision`, `dtype` and a
+    config's fields, go to transformers.
     """
     require("transformers", "torch")
     from mixgemm.torch.quantizer import QUANTIZE_INPUT_KEY, MixgemmConfig

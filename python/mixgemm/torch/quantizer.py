@@ -1,7 +1,7 @@
 """mixgemm's entry in transformers' quantizer registry."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -15,6 +15,7 @@ from transformers.utils.quantization_config import QuantizationConfigMixin
 from mixgemm.arrays.torch_arrays import TORCH
 from mixgemm.checkpoints import mixgemm_format
 from mixgemm.checkpoints.coverage import OUTPUT_LAYER, Reason
+from mixgemm.checkpoints.mixgemm_layers import encode_layer
 from mixgemm.ops.quantization import quantize
 from mixgemm.torch import overrides
 from mixgemm.torch.blocks import fuse_quantized_blocks, unfuse
@@ -24,7 +25,7 @@ from mixgemm.torch.replacing import dequantize_layers, quantize_layers, withhold
 from mixgemm.torch.saving import contents_to_save
 from mixgemm.torch.selection import choose, is_adapted
 from mixgemm.torch.sources import checkpoint_of
-from mixgemm.weights.plain import check_format
+from mixgemm.weights.schemes import DEFAULT_BITS, DEFAULT_GROUP_SIZE, Scheme, check_scheme
 from mixgemm.weights.weight import QuantizedWeight
 
 METHOD = "mixgemm"
@@ -40,31 +41,35 @@ class MixgemmConfig(QuantizationConfigMixin):
     The options steer one load and are not saved, since each saved layer describes itself.
     """
 
-    bits: int = 4
-    group_size: int | None = 128
+    bits: int = DEFAULT_BITS
+    group_size: int | None = DEFAULT_GROUP_SIZE
     symmetric: bool = True
+    format: str | None = None
     skip: str | Iterable[str] = (OUTPUT_LAYER,)
     fuse: bool = True
     quantize_input: str | None = None
     device: object = None  # By default, wherever transformers puts the model.
     quant_method: Any = METHOD
-    version: int = mixgemm_format.VERSION
+    version: int = 1
 
     def __post_init__(self) -> None:
-        check_format(self.bits, self.group_size)
+        self.scheme()
         check_quantize_input(self.quantize_input)
         self.skip = (self.skip,) if isinstance(self.skip, str) else tuple(self.skip)
         self.device = None if self.device is None else str(torch_device(self.device))
 
+    def scheme(self) -> Scheme:
+        return check_scheme(self.bits, self.group_size, self.symmetric, self.format)
+
     def to_dict(self) -> dict[str, Any]:
-        return dict(mixgemm_format.QUANTIZATION_CONFIG)
+        return mixgemm_format.quantization_config(self.version)
 
 
 class _QuantizeOnArrival(ConversionOps):
     """Quantizes each float weight as transformers reads it, so that few are in memory at once."""
 
     def __init__(self, model: Any, config: MixgemmConfig) -> None:
-        self.format = {key: getattr(config, key) for key in ("bits", "group_size", "symmetric")}
+        self.format = config.scheme()._asdict()
         self.device: Any = config.device
         self.choice = choose(model, config.skip)
         # A tied weight must arrive as a float, for the layers that share it.
@@ -141,7 +146,7 @@ class MixgemmQuantizer(HfQuantizer):
 
     def param_element_size(self, model: Any, param_name: str, param: Tensor) -> float:
         chosen = self.param_needs_quantization(model, param_name)
-        return self.quantization_config.bits / 8 if chosen else param.element_size()
+        return self.quantization_config.scheme().bits / 8 if chosen else param.element_size()
 
     def get_quantize_ops(self) -> Any:
         return self._on_arrival
@@ -169,8 +174,10 @@ class MixgemmQuantizer(HfQuantizer):
         weights, tensors = contents_to_save(model, self.saves_renamed)
         descriptions = {}
         for name, weight in weights.items():
-            descriptions[name], arrays = mixgemm_format.encode(name, weight.to_codes())
+            descriptions[name], arrays = encode_layer(name, weight)
             tensors |= {key: TORCH.wrap(array) for key, array in arrays.items()}
+        version = mixgemm_format.version_of(descriptions)  # transformers saves the config next.
+        model.config.quantization_config = replace(self.quantization_config, version=version)
         return tensors, mixgemm_format.metadata(descriptions)
 
     def dequantize(self, model: Any, dtype: torch.dtype | None = None) -> Any:

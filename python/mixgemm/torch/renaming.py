@@ -20,8 +20,7 @@ from transformers.core_model_loading import (
 )
 
 from mixgemm.weights.joining import concatenate
-from mixgemm.weights.plain import GROUP_TABLES
-from mixgemm.weights.weight import QuantizedWeight
+from mixgemm.weights.weight import QuantizedWeight, plain_on_host
 
 
 @dataclass
@@ -113,10 +112,7 @@ def labelled_rows(labels: Tensor, sources: Sequence[QuantizedWeight]) -> Quantiz
     whole = concatenate(used) if len(used) > 1 else used[0]
     if torch.equal(rows, torch.arange(whole.shape[0])):
         return whole
-    arguments = whole.to_codes()
-    for key in ("codes", *GROUP_TABLES):
-        if arguments.get(key) is not None:
-            arguments[key] = arguments[key][rows.numpy()]
+    arguments = plain_on_host(whole).slice_rows(rows.numpy()).arguments()
     return QuantizedWeight.from_codes(**arguments, device=whole.device)
 
 

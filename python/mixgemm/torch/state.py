@@ -10,7 +10,7 @@ from torch import Tensor
 
 from mixgemm.arrays.torch_arrays import TORCH
 from mixgemm.weights.layout import WeightLayout
-from mixgemm.weights.weight import QuantizedWeight
+from mixgemm.weights.weight import QuantizedWeight, plain_on_host
 
 State = dict[str, Tensor]
 
@@ -25,8 +25,10 @@ _REQUIRED = ("codes", "bits", "group_size")
 
 def state_of(weight: QuantizedWeight) -> State:
     """`to_codes` as tensors, where a `group_size` of 0 means per channel and text is UTF-8."""
-    state = {}
-    for key, value in (weight.to_codes() | {"group_size": weight.group_size or 0}).items():
+    plain, state = plain_on_host(weight), {}
+    # The global scale keeps a row per channel, so that it is cut and joined like any other table.
+    arguments = plain.arguments() | plain.tables() | {"group_size": weight.group_size or 0}
+    for key, value in arguments.items():
         if isinstance(value, np.ndarray):
             state[key] = TORCH.wrap(value)
         elif value is not None and value != _DEFAULTS[key]:
@@ -49,7 +51,10 @@ def weight_of(state: Mapping[str, Tensor], device: object) -> QuantizedWeight:
 def missing_from(state: State, replaced: WeightLayout) -> list[str]:
     """A state may have any format, but one without scales is more likely damaged than bare."""
     scales = ("scales",) if replaced.scales else ()
-    return [key for key in (*_REQUIRED, *scales) if key not in state]
+    # Float codes always have both, and would pass for other values with only one.
+    float_keys = ("code_type", "global_scale")
+    together = float_keys if any(key in state for key in float_keys) else ()
+    return [key for key in (*_REQUIRED, *scales, *together) if key not in state]
 
 
 def pop_state(state_dict: State, prefix: str) -> State:
@@ -89,7 +94,9 @@ def join_channels(states: Sequence[State]) -> State | None:
         else:
             if any(other.shape[1:] != tensor.shape[1:] for other in tensors):
                 return None
-            joined[key] = torch.cat(tensors)  # promotes unlike scale types, which is exact
+            if any(other.dtype != tensor.dtype for other in tensors):
+                tensors = [other.float() for other in tensors]  # float32 holds every table exactly
+            joined[key] = torch.cat(tensors)
     return joined
 
 

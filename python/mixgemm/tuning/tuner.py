@@ -14,7 +14,8 @@ from mixgemm.tuning.recorders import find_framework
 from mixgemm.tuning.shapes import shapes_in_config
 from mixgemm.tuning.timer import Timer
 from mixgemm.tuning.workload import cold_copies, race_tiles
-from mixgemm.weights.plain import check_format, is_integer
+from mixgemm.weights.plain import is_integer
+from mixgemm.weights.schemes import DEFAULT_BITS, DEFAULT_GROUP_SIZE, check_scheme
 
 TOKENS = tuple(1 << power for power in range(13))
 CANDIDATES = 200  # the cost model's best-ranked tiles
@@ -35,9 +36,10 @@ def tune(
     shapes: Iterable[tuple[int, int]] | str | os.PathLike[str],
     *,
     m: int | Iterable[int] = TOKENS,
-    bits: int = 4,
-    group_size: int | None = 128,
+    bits: int = DEFAULT_BITS,
+    group_size: int | None = DEFAULT_GROUP_SIZE,
     symmetric: bool = True,
+    format: str | None = None,
     quantize_input: str | None = None,
     progress: bool = True,
 ) -> list[Winner]:
@@ -49,7 +51,7 @@ def tune(
     from tqdm import tqdm
 
     layers, tokens = _check_shapes(shapes), _check_tokens(m)
-    check_format(bits, group_size)
+    scheme = check_scheme(bits, group_size, symmetric, format)
     device = resolve_device("cuda")  # says why, if there is no GPU
     timer = Timer(find_framework())
     normal, dtype = timer.framework.normal, timer.framework.default_dtype
@@ -58,7 +60,7 @@ def tune(
         for n, k in layers:
             bar.set_description(f"Tuning {n}x{k}")
             w = normal((n, k), dtype)
-            copies = cold_copies(quantize(w, bits=bits, group_size=group_size, symmetric=symmetric))
+            copies = cold_copies(quantize(w, **scheme._asdict()))
             for count in tokens:
                 x = normal((count, k), dtype)
                 problem, gpu = problem_of(x, copies[0], quantize_input=quantize_input)

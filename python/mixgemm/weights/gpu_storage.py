@@ -18,11 +18,12 @@ from mixgemm.arrays import (
 from mixgemm.arrays.copies import allocate, constant, stage
 from mixgemm.weights.layout import Packing, WeightLayout
 from mixgemm.weights.packing import Findings, Planner, plan_packing
-from mixgemm.weights.plain import GROUP_TABLES, PlainWeight, default_zero, reject_values
+from mixgemm.weights.plain import GROUP_TABLES, PlainWeight, default_zero
 from mixgemm.weights.regrouping import (
     Regrouping,
     recover_group_index,
 )
+from mixgemm.weights.validation import reject_values
 
 
 @lru_cache(maxsize=4096)

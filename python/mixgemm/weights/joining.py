@@ -7,15 +7,16 @@ import numpy as np
 
 from mixgemm.arrays import Array, Framework, framework_of, view_of
 from mixgemm.arrays.copies import constant, join
-from mixgemm.weights.plain import GROUP_TABLES, PlainWeight, default_zero
+from mixgemm.weights.plain import TABLES, PlainWeight, default_zero
 from mixgemm.weights.weight import QuantizedWeight, pack_weight, storage_of, unpack_weight
 
 
 def concatenate(weights: Iterable[QuantizedWeight]) -> QuantizedWeight:
     """One weight whose rows are those of `weights`, in order, on their device.
 
-    They must share their device, K, bits and groups. Every value is kept exactly: tables of unlike
-    types take one that holds both, and a table that only some have is filled in for the others.
+    They must share their device, K, codes' type and groups. Every value is kept exactly: tables of
+    unlike types take one that holds both, and a table that only some have is filled in for the
+    others.
     """
     weights = list(weights)
     if not weights:
@@ -25,6 +26,8 @@ def concatenate(weights: Iterable[QuantizedWeight]) -> QuantizedWeight:
     storage = storage_of(weights[0])[0]
     framework, device = framework_of(storage), view_of(storage).device
     parts = [unpack_weight(weight, framework) for weight in weights]
+    if not all(part.two_level for part in parts):
+        parts = [part.with_one_level(framework) for part in parts]
     for position, part in enumerate(parts):
         if part.groups != parts[0].groups or not np.array_equal(
             part.column_groups(), parts[0].column_groups()
@@ -33,7 +36,7 @@ def concatenate(weights: Iterable[QuantizedWeight]) -> QuantizedWeight:
                 f"weights[{position}] and weights[0] differ in group_index; to be joined, "
                 "weights must put each column in the same group"
             )
-    tables = {name: _join_tables(name, parts, framework, device) for name in GROUP_TABLES}
+    tables = {name: _join_tables(name, parts, framework, device) for name in TABLES}
     codes = join([part.codes for part in parts], 0, "uint8", framework)
     return pack_weight(replace(parts[0], codes=codes, **tables), device, framework)
 
@@ -52,6 +55,7 @@ def check_alike(
             **rows,
             "K": k,
             "bits": weight.bits,
+            "code_type": weight.code_type,
             "group_size": group_size,
         }
 
@@ -68,14 +72,14 @@ def check_alike(
 
 def implied_value(name: str, plain: PlainWeight) -> int:
     """What the entries of a table count as, if the weight lacks it."""
-    return {"scales": 1, "zeros": default_zero(plain.bits, plain.offsets), "offsets": 0}[name]
+    return {"scales": 1, "zeros": default_zero(plain.bits, plain.offsets)}.get(name, 0)
 
 
 def common_type(types: set[str], implied: set[int]) -> str | None:
     """The type that holds such tables and such implied values; None if no table is needed."""
     if not types and len(implied) == 1:
         return None
-    # Each float type holds every uint8, but only float32 holds another float type.
+    # Each type of zero points holds every uint8, but only float32 holds another float type.
     floats = types - {"uint8"}
     return "float32" if len(floats) > 1 else next(iter(floats), "uint8")
 

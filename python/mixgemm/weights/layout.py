@@ -5,7 +5,9 @@ from dataclasses import astuple, dataclass, replace
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from mixgemm.weights.plain import PlainWeight
+from mixgemm.weights.code_types import code_name
+from mixgemm.weights.plain import GROUP_TABLES, PlainWeight, count_groups
+from mixgemm.weights.two_level import SUPER_BLOCK
 
 
 class Packing(NamedTuple):
@@ -33,6 +35,10 @@ class WeightLayout:
     indexed: bool
     nbytes: int = 0
     packing: Packing | None = None  # None on the CPU
+    # Released layouts end here, so the rest need defaults.
+    code_type: str = "int"
+    two_level: bool = False
+    block_scales: bool = False  # whether a scale that neighbouring channels share is stored once
 
     @staticmethod
     def of(plain: PlainWeight) -> "WeightLayout":
@@ -48,7 +54,23 @@ class WeightLayout:
             types.get("zeros"),
             types.get("offsets"),
             plain.group_index is not None,
+            code_type=plain.code_type,
+            two_level=plain.two_level,
         )
+
+    @property
+    def code_name(self) -> str:
+        return code_name(self.code_type, self.bits)
+
+    def tables(self) -> dict[str, tuple[str, int]]:
+        """The type and the columns of each table of the plain weight."""
+        tables = {name: (t, self.groups) for name in GROUP_TABLES if (t := getattr(self, name))}
+        if self.two_level:
+            blocks = count_groups(self.k, SUPER_BLOCK)
+            tables |= {f"super_{name}": ("float16", blocks) for name in tables}
+        if self.code_type != "int":
+            tables["global_scale"] = "float32", 1
+        return tables
 
     @cached_property
     def text(self) -> str:
@@ -61,5 +83,5 @@ class WeightLayout:
 @cache
 def parse_layout(text: str) -> WeightLayout:
     """The inverse of `str`, for interfaces that carry only plain values."""
-    *fields, packing = json.loads(text)
-    return replace(WeightLayout(*fields), packing=packing and Packing(*packing))
+    layout = WeightLayout(*json.loads(text))
+    return replace(layout, packing=layout.packing and Packing(*layout.packing))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -52,9 +52,8 @@ def _zeros_in_records(plain: PlainWeight, findings: Findings) -> str | None:
     return "float16" if findings.non_code_zero else "uint8"
 
 
-def layout_on_a_gpu(weight: Any) -> WeightLayout:
-    """What packing a QuantizedWeight would give, but for its size in bytes."""
-    plain = PlainWeight(**weight.to_codes())
+def layout_on_a_gpu(plain: PlainWeight) -> WeightLayout:
+    """What packing a weight that is on the host would give, but for its size in bytes."""
     usual = default_zero(plain.bits, plain.offsets)
     zeros = np.array(usual if plain.zeros is None else plain.zeros, np.float32)
     findings = Findings(

@@ -1,31 +1,21 @@
-"""A weight in plain order, as `from_codes` takes it: its rules, its values and its slices."""
+"""A weight in plain order, as `from_codes` takes it: its values and its slices."""
 
 import numbers
-from dataclasses import dataclass, fields, replace
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from mixgemm.arrays import (
-    CPU,
-    FLOAT_TYPES,
-    HALF_TYPES,
-    Array,
-    DeviceArray,
-    Framework,
-    HostArray,
-    framework_of,
-    to_numpy,
-    view_of,
-)
-from mixgemm.arrays.adoption import adopt
-from mixgemm.arrays.copies import join
+from mixgemm.arrays import HALF_TYPES, NUMPY, Array, Framework, HostArray, to_numpy, view_of
+from mixgemm.arrays.copies import beside, join
+from mixgemm.weights.code_types import INTEGER_BITS, code_values
+from mixgemm.weights.two_level import SUPER_BLOCK
 
 SCALE_TYPES = (*HALF_TYPES, "float32")
 INTEGER_TYPES = tuple(f"{sign}int{bits}" for sign in ("u", "") for bits in (8, 16, 32, 64))
-_STORED_TYPES = ("uint8", *SCALE_TYPES)
-GROUP_TABLES = ("scales", "zeros", "offsets")
+GROUP_TABLES = ("scales", "zeros", "offsets")  # [N, groups]
+SUPER_TABLES = ("super_scales", "super_offsets")  # [N, super-blocks]
+TABLES = (*GROUP_TABLES, *SUPER_TABLES, "global_scale")
 
 
 @dataclass(frozen=True)
@@ -39,17 +29,38 @@ class PlainWeight:
     zeros: Array | None = None
     offsets: Array | None = None
     group_index: HostArray | None = None
+    code_type: str = "int"
+    global_scale: Array | None = None  # float32 [N, 1]; float codes always have one
+    super_scales: Array | None = None
+    super_offsets: Array | None = None
 
     def arguments(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        """Those of `from_codes`, less what only other formats use. The arrays are on the host."""
+        names = ["codes", "scales", "bits", "group_size", "zeros", "offsets", "group_index"]
+        names += SUPER_TABLES if self.two_level else ()
+        arguments = {name: getattr(self, name) for name in names}
+        if self.global_scale is not None:
+            factors = self.global_scale[:, 0]
+            factor = float(factors[0]) if rows_repeat(factors, len(factors)) else factors
+            arguments |= {"code_type": self.code_type, "global_scale": factor}
+        return arguments
 
-    def tables(self) -> dict[str, Array]:
-        """The [N, groups] arrays that this weight has."""
-        return {name: t for name in GROUP_TABLES if (t := getattr(self, name)) is not None}
+    def tables(self, names: tuple[str, ...] = TABLES) -> dict[str, Array]:
+        """The matrices beside the codes that this weight has. Each has one row per channel."""
+        return {name: t for name in names if (t := getattr(self, name)) is not None}
+
+    @property
+    def two_level(self) -> bool:
+        return self.super_scales is not None
+
+    @property
+    def may_have_block_scales(self) -> bool:
+        """Whether to look for channels that share their scales, as FP8's blocks do."""
+        return self.code_type == "e4m3" and self.scales is not None and self.groups > 1
 
     @property
     def groups(self) -> int:
-        for table in self.tables().values():
+        for table in self.tables(GROUP_TABLES).values():
             return int(table.shape[1])
         return count_groups(self.codes.shape[1], self.group_size)
 
@@ -66,33 +77,62 @@ class PlainWeight:
             table = table.astype(np.float32)
             return table if table.shape[1] == 1 else table.take(self.column_groups(), axis=1)
 
-        values: HostArray = self.codes.astype(np.float32)
-        if self.zeros is None:
-            values -= default_zero(self.bits, self.offsets)
+        if self.two_level:
+            return self.with_one_level(NUMPY).dequantize()
+        values: HostArray
+        if self.code_type != "int":
+            values = code_values(self.code_type).take(self.codes)
         else:
-            values -= per_column(self.zeros)
+            values = self.codes.astype(np.float32)
+            usual = default_zero(self.bits, self.offsets)
+            values -= usual if self.zeros is None else per_column(self.zeros)
         if self.scales is not None:
             values *= per_column(self.scales)
         if self.offsets is not None:
             values += per_column(self.offsets)
+        if self.global_scale is not None:
+            values *= self.global_scale
         return values
 
-    def slice_rows(self, rows: slice) -> "PlainWeight":
+    def with_one_level(self, framework: Framework) -> "PlainWeight":
+        """The same values without two-level scales, whose products float32 holds exactly."""
+        if not self.two_level:
+            return self
+        blocks = consecutive_groups(self.codes.shape[1], SUPER_BLOCK)[:: self.group_size]
+        tables: dict[str, Any] = dict.fromkeys(SUPER_TABLES)
+        for name, table in self.tables(GROUP_TABLES).items():
+            factors = to_numpy(getattr(self, f"super_{name}")).astype(np.float32)
+            product = factors.take(blocks, axis=1) * to_numpy(table)
+            tables[name] = beside(product, table, framework)
+        return replace(self, **tables)
+
+    def slice_rows(self, rows: slice | HostArray) -> "PlainWeight":
+        """Arrays on the host also take an array of rows."""
         tables: dict[str, Any] = {name: table[rows] for name, table in self.tables().items()}
         return replace(self, codes=self.codes[rows], **tables)
 
     def slice_columns(self, columns: slice, framework: Framework) -> "PlainWeight":
         """Keeps the groups that the columns use; a group that is cut comes out short."""
-        if not self.tables():
+        if not self.tables(GROUP_TABLES):
             return replace(self, codes=self.codes[:, columns])
+        if self.two_level and columns.start % SUPER_BLOCK:
+            return self.with_one_level(framework).slice_columns(columns, framework)
         used, group_index = np.unique(self.column_groups()[columns], return_inverse=True)
         runs = np.split(used, np.flatnonzero(np.diff(used) > 1) + 1)
         tables: dict[str, Any] = {
             name: join([t[:, run[0] : run[-1] + 1] for run in runs], 1, t.dtype.name, framework)
-            for name, t in self.tables().items()
+            for name, t in self.tables(GROUP_TABLES).items()
         }
-        index = _unless_consecutive(group_index, len(used), self.group_size)
+        blocks = slice(columns.start // SUPER_BLOCK, count_groups(columns.stop, SUPER_BLOCK))
+        tables |= {name: t[:, blocks] for name, t in self.tables(SUPER_TABLES).items()}
+        index = unless_consecutive(group_index, len(used), self.group_size)
         return replace(self, codes=self.codes[:, columns], group_index=index, **tables)
+
+
+def rows_repeat(table: HostArray, run: int) -> bool:
+    """Whether each run of that many rows, from the first, holds the same bits in every row."""
+    words = table.view(f"u{table.itemsize}")
+    return np.array_equal(words, words[np.arange(len(words)) // run * run])
 
 
 def default_zero(bits: int, offsets: object) -> int:
@@ -112,8 +152,8 @@ def is_integer(value: object) -> bool:
 
 
 def check_format(bits: Any, group_size: Any) -> tuple[int, int | None]:
-    if not is_integer(bits) or bits not in (4, 8):
-        raise ValueError(f"bits={bits!r}: use 4 or 8")
+    if not is_integer(bits) or bits not in INTEGER_BITS:
+        raise ValueError(f"bits={bits!r}: use 2, 3, 4, 5, 6 or 8")
     if group_size is None:
         return int(bits), None
     if not is_integer(group_size) or group_size <= 0 or group_size % 16:
@@ -130,92 +170,7 @@ def check_matrix(array: Array, name: str, dtypes: tuple[str, ...]) -> tuple[int,
     return shape[0], shape[1]
 
 
-def check_plain_weight(
-    codes: Array,
-    scales: Array,
-    bits: Any,
-    group_size: Any,
-    zeros: Array,
-    offsets: Array,
-    group_index: Array,
-    device: int,
-) -> PlainWeight:
-    """Checks types and shapes. Values are checked by the backend, as it reads them anyway."""
-    bits, group_size = check_format(bits, group_size)
-    n, k = check_matrix(codes, "codes", ("uint8",))
-    table = partial(_table, framework=framework_of(codes), device=device)
-    plain = PlainWeight(
-        codes,
-        table(scales, "scales", SCALE_TYPES),
-        bits,
-        group_size,
-        _narrow_zeros(table(zeros, "zeros", INTEGER_TYPES + FLOAT_TYPES)),
-        table(offsets, "offsets", SCALE_TYPES),
-    )
-    # An index may name more groups than K / group_size: a shard of an act-order weight does.
-    indexed = group_index is not None and group_size is not None
-    groups = plain.groups if indexed else count_groups(k, group_size)
-    for name, given in plain.tables().items():
-        if given.shape != (n, groups):
-            raise ValueError(
-                f"{name} has shape {given.shape}; codes of shape {(n, k)} with "
-                f"group_size={group_size} need {(n, groups)}"
-            )
-    if group_index is None:
-        return plain
-    index = _check_group_index(group_index, k, groups)
-    if not plain.tables():  # bare integers are the same in any group
-        return plain
-    return replace(plain, group_index=_unless_consecutive(index, groups, group_size))
-
-
-def reject_values(plain: PlainWeight) -> None:
-    """Raises for the first code that is too large or table entry that is not finite."""
-    if plain.bits < 8 and (largest := int(to_numpy(plain.codes).max())) >> plain.bits:
-        limit = (1 << plain.bits) - 1
-        raise ValueError(f"codes holds {largest}; with bits={plain.bits} they are 0 to {limit}")
-    for name, table in plain.tables().items():
-        if not (finite := np.isfinite(values := to_numpy(table))).all():
-            raise ValueError(f"{name} holds {values[~finite][0]}; every value must be finite")
-
-
-def _table(
-    array: Array, name: str, dtypes: tuple[str, ...], framework: Framework, device: int
-) -> Array | None:
-    """A matrix: in place if the packing kernels can read it on their stream, else on the host."""
-    if array is None:
-        return None
-    array = adopt(array, name)
-    view = view_of(array, name, dtypes)
-    if len(view.shape) not in (1, 2):
-        raise ValueError(f"{name} has shape {view.shape}; it must be [N, groups]")
-    beside = view.device == device != CPU and framework_of(array) is framework
-    if beside and view.dtype in _STORED_TYPES:
-        shape, strides = (*view.shape, 1)[:2], (*view.strides, 0)[:2]
-        return DeviceArray(array, view._replace(shape=shape, strides=strides))
-    table = to_numpy(array)
-    return table[:, None] if table.ndim == 1 else table
-
-
-def _narrow_zeros(zeros: Array | None) -> Array | None:
-    if zeros is None or zeros.dtype.name in _STORED_TYPES:
-        return zeros
-    fits = zeros.dtype.kind in "iu" and ((zeros >= 0) & (zeros <= 255)).all()
-    return zeros.astype(np.uint8 if fits else np.float32)
-
-
-def _check_group_index(group_index: Array, k: int, groups: int) -> HostArray:
-    group_index = adopt(group_index, "group_index")
-    shape = view_of(group_index, "group_index", INTEGER_TYPES).shape
-    if shape != (k,):
-        raise ValueError(f"group_index has shape {shape}; it needs a group for each column: {(k,)}")
-    index = to_numpy(group_index)
-    if (outside := (index < 0) | (index >= groups)).any():
-        raise ValueError(f"group_index holds {index[outside][0]}; the groups are 0 to {groups - 1}")
-    return index
-
-
-def _unless_consecutive(index: HostArray, groups: int, group_size: int | None) -> HostArray | None:
+def unless_consecutive(index: HostArray, groups: int, group_size: int | None) -> HostArray | None:
     consecutive = consecutive_groups(len(index), group_size)
     if groups == consecutive[-1] + 1 and np.array_equal(index, consecutive):
         return None

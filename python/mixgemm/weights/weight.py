@@ -20,11 +20,12 @@ from mixgemm.arrays.adoption import adopt
 from mixgemm.weights import cpu_storage, gpu_storage
 from mixgemm.weights.expansion import expand
 from mixgemm.weights.layout import WeightLayout
-from mixgemm.weights.plain import PlainWeight, check_plain_weight, is_integer
+from mixgemm.weights.plain import PlainWeight, is_integer
+from mixgemm.weights.validation import check_plain_weight
 
 
 class QuantizedWeight:
-    """An immutable [N, K] matrix of 4-bit or 8-bit codes with their scales.
+    """An immutable [N, K] matrix of integer, FP4 or FP8 codes with their scales.
 
     Make one with `quantize`, `QuantizedWeight.from_codes` or `load`.
     """
@@ -52,6 +53,10 @@ class QuantizedWeight:
         zeros: Array | None = None,
         offsets: Array | None = None,
         group_index: Array | None = None,
+        code_type: str = "int",
+        global_scale: float | Array = 1.0,
+        super_scales: Array | None = None,
+        super_offsets: Array | None = None,
         device: object = "auto",
     ) -> "QuantizedWeight":
         """Packs `W = (codes - zeros) * scales + offsets`.
@@ -59,13 +64,28 @@ class QuantizedWeight:
         `codes` is uint8 [N, K]; `scales`, `zeros` and `offsets` are [N, groups]. `zeros` defaults
         to 0 when `offsets` is given, else to `2**(bits-1)`; `scales=None` means the bare integers.
         `group_index` [K] assigns columns to groups, which otherwise run consecutively.
+
+        With `code_type` "e2m1" or "e4m3", codes are the bit patterns of floats, and
+        `W = value(codes) * scales * global_scale`. That factor is a number, or one per channel.
+
+        With float16 `super_scales` and `super_offsets` [N, ceil(K / 256)], `scales` and `offsets`
+        are small integers that these multiply, as in GGUF's Q2_K to Q6_K.
         """
         place = place_of(codes, "codes", device)
-        codes = adopt(codes, "codes")
-        plain = check_plain_weight(
-            codes, scales, bits, group_size, zeros, offsets, group_index, place
+        given = PlainWeight(
+            adopt(codes, "codes"),
+            scales,
+            bits,
+            group_size,
+            zeros=zeros,
+            offsets=offsets,
+            group_index=group_index,
+            code_type=code_type,
+            global_scale=global_scale,
+            super_scales=super_scales,
+            super_offsets=super_offsets,
         )
-        return pack_weight(plain, place, framework_of(codes))
+        return pack_weight(check_plain_weight(given, place), place, framework_of(given.codes))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -74,6 +94,10 @@ class QuantizedWeight:
     @property
     def bits(self) -> int:
         return self._layout.bits
+
+    @property
+    def code_type(self) -> str:
+        return self._layout.code_type
 
     @property
     def group_size(self) -> int | None:
@@ -97,7 +121,7 @@ class QuantizedWeight:
 
     def to_codes(self) -> dict[str, Any]:
         """The keyword arguments of `from_codes` that give this weight, as NumPy arrays."""
-        return _on_host(self).arguments()
+        return plain_on_host(self).arguments()
 
     def to(self, device: object) -> "QuantizedWeight":
         """This weight on `device`; itself if it is already there."""
@@ -116,8 +140,9 @@ class QuantizedWeight:
         return pack_weight(plain, self._device, framework)
 
     def __repr__(self) -> str:
+        code = "" if self.code_type == "int" else f"code_type={self.code_type!r}, "
         return (
-            f"QuantizedWeight(shape={self.shape}, bits={self.bits}, "
+            f"QuantizedWeight(shape={self.shape}, bits={self.bits}, {code}"
             f"group_size={self.group_size}, device={self.device!r})"
         )
 
@@ -160,7 +185,7 @@ def unpack_weight(weight: QuantizedWeight, framework: Framework) -> PlainWeight:
     return gpu_storage.unpack(storage, layout, framework)
 
 
-def _on_host(weight: QuantizedWeight) -> PlainWeight:
+def plain_on_host(weight: QuantizedWeight) -> PlainWeight:
     framework = framework_of(weight._storage)
     plain = unpack_weight(weight, framework)
     return plain if weight._device == CPU else gpu_storage.to_host(plain, framework)
@@ -178,7 +203,7 @@ def _copy_weight(weight: QuantizedWeight, device: int, framework: Framework) -> 
     if device == weight._device == CPU:
         return QuantizedWeight(framework.wrap(to_numpy(storage).copy()), layout)
     if CPU in (device, weight._device):
-        return pack_weight(_on_host(weight), device, framework)
+        return pack_weight(plain_on_host(weight), device, framework)
     return QuantizedWeight(gpu_storage.clone(storage, device, framework), layout)
 
 

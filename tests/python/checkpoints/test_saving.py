@@ -82,9 +82,9 @@ def test_files_have_ordinary_permissions(tmp_path):
 
 def test_a_newer_version_is_refused_by_name(tmp_path):
     with safe_open(VERSION_1 / "model.safetensors", "numpy") as file:
-        metadata = file.metadata() | {"mixgemm_version": "2"}
+        metadata = file.metadata() | {"mixgemm_version": "3"}
     save_file(load_file(VERSION_1 / "model.safetensors"), tmp_path / "new.safetensors", metadata)
-    with pytest.raises(ValueError, match=r"new\.safetensors.*version 2.*upgrade"):
+    with pytest.raises(ValueError, match=r"new\.safetensors.*version 3.*upgrade"):
         mg.load(tmp_path, device="cpu")
 
 
