@@ -1,8 +1,10 @@
-"""Measure what is not kernel time: an eager call's host time, packed size and quantizing."""
+"""Measure what is not kernel time: host time, compiling, packed size and quantizing."""
 
 import argparse
 import importlib
+import os
 import statistics
+import tempfile
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -13,6 +15,11 @@ import mixgemm as mg
 from bench import session, tables
 from bench.layers import FLOAT_FORMATS, FORMATS, LAYERS
 from bench.weights import DEVICE, DTYPE, RandomWeight
+from mixgemm.catalog import selections
+from mixgemm.compiler import machine_code
+from mixgemm.dispatch import describe_gpu
+from mixgemm.gpu import kernels
+from mixgemm.gpu.preparation import load_kernels
 
 CALLS = 200  # few enough that the driver's launch queue never fills and blocks the host
 ROUNDS = 25
@@ -36,6 +43,40 @@ def host_time(framework: str) -> tables.Row:
                 call()
             times[name].append(1e6 * (time.perf_counter() - start) / CALLS)
     return {name: statistics.median(values) for name, values in times.items()} | {"unit": "us"}
+
+
+def new_batch(framework: str) -> tables.Row:
+    """The median call with a number of tokens not seen before, against 50 us."""
+    w, x = (torch.randn(rows, 256, dtype=torch.float16, device=DEVICE) for rows in (256, 4096))
+    convert = importlib.import_module("cupy").asarray if framework == "cupy" else torch.clone
+    x, weight, times = convert(x), mg.quantize(convert(w)), []
+    load_kernels([weight], "float16")
+    for m in torch.randperm(len(x))[:CALLS].tolist():
+        rows = x[: m + 1]
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        mg.linear(rows, weight)
+        times.append(1e6 * (time.perf_counter() - start))
+    return {"measured": statistics.median(times), "baseline": 50.0, "unit": "us"}
+
+
+def compiling(cache: str) -> tables.Row:
+    """The longest that one of eight kernels takes to reach the GPU, against 2 s and 20 ms."""
+    gpu, times = describe_gpu(0), []
+    sample = [kernel for kernel in selections.sample() if kernel.name not in kernels.prebuilt()]
+    sample.sort(key=lambda kernel: -kernel.spec.warp[0] * kernel.spec.warp[1])  # slowest first
+    with tempfile.TemporaryDirectory() as os.environ["MIXGEMM_CACHE_DIR"]:
+        chosen = sample[cache == "warm" :: 2][:8]
+        if cache == "warm":
+            machine_code.compile_all(chosen, gpu.capability, progress=False)
+            machine_code._headers.cache_clear()  # as in a new process
+            machine_code._headers_digest.cache_clear()
+        for kernel in chosen:
+            start = time.perf_counter()
+            kernels.load(kernel, gpu, 0)
+            times.append(time.perf_counter() - start)
+    del os.environ["MIXGEMM_CACHE_DIR"]
+    return {"measured": max(times), "baseline": 2.0 if cache == "cold" else 0.02, "unit": "s"}
 
 
 def packed_size(case: str) -> tables.Row:
@@ -70,6 +111,8 @@ SIZES = [
 ]
 FIGURES = {
     "host_time": (host_time, ["torch", "cupy"]),
+    "new_batch": (new_batch, ["torch", "cupy"]),
+    "compiling": (compiling, ["cold", "warm"]),
     "packed_size": (packed_size, SIZES),
     "quantizing": (quantizing, ["symmetric", "asymmetric"]),
 }
