@@ -22,7 +22,7 @@ NAME = "previous_mixgemm"
 
 
 def import_previous(wheel: Path, folder: Path) -> ModuleType:
-    """Under another name, and with a registry of its own in pybind11, so that both can be loaded."""
+    """Under another name, and with its own registry in pybind11, so that both can be loaded."""
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(folder)
     package = (folder / "mixgemm").rename(folder / NAME)

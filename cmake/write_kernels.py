@@ -17,13 +17,20 @@ from mixgemm.catalog.tiles import FAMILIES  # noqa: E402
 
 # The standard headers cost nvcc as much as several kernels, so a unit holds many.
 KERNELS_PER_UNIT = 12
+# The formats that the C++ tests can pack for themselves. The Python tests cover them all.
+CPP_TESTED = r"_int[48]_(channel|affine|(small_)?group_(fp|bf)16\w*)$"
 
 
 def select(selection: str) -> list[Kernel]:
     if selection == "prebuilt":
         return selections.prebuilt()
     if selection == "sample":  # what the C++ tests add to the prebuilt ones
-        return [kernel for kernel in selections.sample() if kernel not in selections.prebuilt()]
+        known = [kernel for name, kernel in all_kernels().items() if re.search(CPP_TESTED, name)]
+        return [
+            kernel
+            for kernel in selections.sample(among=known)
+            if kernel not in selections.prebuilt()
+        ]
     pattern = "" if selection == "all" else selection
     return [kernel for name, kernel in all_kernels().items() if re.search(pattern, name)]
 

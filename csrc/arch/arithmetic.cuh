@@ -20,6 +20,15 @@ __device__ inline uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t s
   return __byte_perm(low, high, selector);
 }
 
+// Two of the word's signed bytes, each extended to 16 bits. Bit 3 of a selector copies the sign.
+__device__ inline uint32_t extend_bytes(uint32_t word, int first, int second) {
+  uint32_t pair;
+  asm("prmt.b32 %0, %1, 0, %2;"
+      : "=r"(pair)
+      : "r"(word), "r"(0x8080 + 0x1100 * second + 0x11 * first));
+  return pair;
+}
+
 // sum plus the dot product of four signed bytes.
 __device__ inline int32_t dp4a(uint32_t a, uint32_t b, int32_t sum) {
   return __dp4a(static_cast<int>(a), static_cast<int>(b), sum);

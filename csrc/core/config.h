@@ -43,8 +43,8 @@ struct GemmConfig {
   static constexpr bool kDrainsEachChunk = kGroupScales || Input::kDrainsEachChunk;
 
   static constexpr bool accepts(const Problem& problem) {
-    return problem.weight.bits == kBits && Scales::accepts(problem.weight) &&
-           Input::accepts(problem.x) &&
+    return problem.weight.bits == kBits && problem.weight.code_type == Code::kType &&
+           Scales::accepts(problem.weight) && Input::accepts(problem.x) &&
            (!Input::kQuantized || kDrainsEachChunk || problem.weight.k <= kMaxExactDepth);
   }
 };

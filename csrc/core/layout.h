@@ -25,7 +25,14 @@
 // An int4 byte has the lower channel's code in its low nibble and the upper channel's in its high
 // one. An int8 byte is the code minus 128. So one mask yields a 16-bit pair in MMA order, and
 // another four int8 values of one channel for DP4A and the integer MMAs, whose activations are
-// stored in the same column order.
+// stored in the same column order. E2M1 lies as int4 does, and E4M3 as int8, both as they are.
+//
+// Other widths are planes of 4, 2 and 1 bits, in that order and with a code's low bits in the
+// first. The 4-bit plane is laid out as int4. The narrow planes overlay the words of a unit, each
+// word taking its own bits of every nibble:
+//
+//   2 bits   word t is at [t / 2][line][step], in bits 2 (t % 2) and up
+//   1 bit    word t is at [line][step], in bit t
 #pragma once
 
 #include "core/types.h"
@@ -42,6 +49,9 @@ inline constexpr int kAtomSteps = kAtomDepth / kStepDepth;
 inline constexpr int kChunkSteps = kChunkDepth / kStepDepth;
 inline constexpr int kChunkAtoms = kChunkDepth / kAtomDepth;
 inline constexpr int kAtomPlaneBytes = 512;  // eight lines
+inline constexpr int kBitPlaneBytes = kAtomPlaneBytes / 4;
+
+enum class CodeType : uint8_t { kInt, kE2m1, kE4m3 };
 
 constexpr int atom_bytes(int bits) { return kStripChannels * kAtomDepth * bits / 8; }
 constexpr int chunk_bytes(int bits) { return kChunkAtoms * atom_bytes(bits); }
@@ -53,18 +63,56 @@ constexpr int strip_count(int n) { return ceil_div(pair_count(n), kStripPairs); 
 // Where a unit starts in its eight lines.
 constexpr int unit_offset(int line, int step) { return 64 * line + 16 * (step ^ (line >> 1)); }
 
+// Where the narrow planes start in an atom, and where a step's word lies in 128 bytes of them.
+constexpr int two_bit_plane_at(int bits) { return bits / 4 * kAtomPlaneBytes; }
+constexpr int one_bit_plane_at(int bits) { return (bits - 1) * kBitPlaneBytes; }
+constexpr int narrow_offset(int line, int step) { return 16 * line + 4 * step; }
+
 // Where a step's column lies in its unit, and among 16 packed int8 activations.
 constexpr int byte_of_column(int column) {
   return 4 * (column % 8 / 2) + 2 * (column % 2) + column / 8;
 }
 constexpr int column_of_byte(int byte) { return 2 * (byte / 4) + byte % 4 / 2 + 8 * (byte % 2); }
 
-// The scale, zero and offset of one group of one strip: up to three planes of [8 pairs][lower,
-// upper], each in the type that the user gave.
+// A record holds the scales of one group of one strip.
+enum class RecordKind : uint8_t {
+  // Up to three planes of [8 pairs][lower, upper]: scales, zero points and offsets. Integer codes
+  // keep the types that the user gave. Float codes keep E8M0 for groups of 32 and E4M3 for groups
+  // of
+  // 16, and have float32 otherwise.
+  kPlanes,
+  // Two float32 scales and padding, for weights whose eight lower channels of a strip share a
+  // scale,
+  // as do the upper ones. The group is a multiple of 128.
+  kBlock,
+  // The group is 256 columns. First comes a stream of bit fields, low bits first, as [sub-group]
+  // [8 pairs][lower scale, upper scale, lower offset, upper offset]. They are unsigned, or without
+  // offsets two's complement. Then come float16 planes of the super-scales and any super-offsets.
+  kTwoLevel,
+};
+
+inline constexpr int kBlockRecordBytes = 16;
+inline constexpr int kSuperGroupDepth = 256;
+// A channel's E8M0 bytes are all raised by the amount that takes its largest to this.
+inline constexpr int kTopExponentByte = 254;
+
 struct RecordFormat {
-  Scalar scales = Scalar::kNone;   // none, float16, bfloat16 or float32
-  Scalar zeros = Scalar::kNone;    // the same, or uint8 below 2^bits
-  Scalar offsets = Scalar::kNone;  // as scales
+  Scalar scales = Scalar::kNone;
+  Scalar zeros = Scalar::kNone;  // a float type, or uint8 below 2^bits
+  Scalar offsets = Scalar::kNone;
+  RecordKind kind = RecordKind::kPlanes;
+  uint8_t sub_group_size = 0, scale_bits = 0, offset_bits = 0;  // of two levels
+
+  static constexpr RecordFormat two_level(uint8_t sub_group_size, uint8_t scale_bits,
+                                          uint8_t offset_bits) {
+    return {Scalar::kFloat16,
+            Scalar::kNone,
+            offset_bits ? Scalar::kFloat16 : Scalar::kNone,
+            RecordKind::kTwoLevel,
+            sub_group_size,
+            scale_bits,
+            offset_bits};
+  }
 
   constexpr bool operator==(const RecordFormat&) const = default;
 
@@ -82,12 +130,22 @@ struct RecordFormat {
 
   constexpr int zeros_at() const { return kStripChannels * size_of(scales); }
   constexpr int offsets_at() const { return zeros_at() + kStripChannels * size_of(zeros); }
-  constexpr int bytes() const { return offsets_at() + kStripChannels * size_of(offsets); }
+
+  constexpr int super_scales_at() const {
+    return kSuperGroupDepth / sub_group_size * kStripChannels * (scale_bits + offset_bits) / 8;
+  }
+  constexpr int super_offsets_at() const { return super_scales_at() + offsets_at(); }
+
+  constexpr int bytes() const {
+    if (kind == RecordKind::kBlock) return kBlockRecordBytes;
+    const int planes = offsets_at() + kStripChannels * size_of(offsets);
+    return kind == RecordKind::kTwoLevel ? super_scales_at() + planes : planes;
+  }
 };
 
 // The power of two that a channel with groups keeps in `channel_scales`. Divided by it, weights up
 // to `largest` (the most that |scale| * (2^bits + |zero|) + |offset| reaches in the channel) sit at
-// the top of float16's range, far from its subnormals.
+// the top of float16's range, far from its subnormals. For float codes, `largest` is of the scales.
 constexpr float channel_factor(float largest) {
   float factor = 0x1p-120f;
   while (factor * 0x1p15f < largest && factor < 0x1p113f) factor *= 2;
@@ -99,7 +157,9 @@ struct PackedWeight {
   const uint8_t* codes;    // [strips][atoms][atom_bytes]
   const uint8_t* records;  // [strips][groups][format.bytes()]; unused without groups
   // [strips][8 pairs][lower, upper]. Without groups, the channel's scale (1 for bare integers);
-  // with them, its channel_factor.
+  // with them, its channel_factor. With E8M0 scales that is the largest of them, and with E4M3
+  // ones 1. With `global_scales` there are three such arrays: that times the global scale, and then
+  // each alone.
   const float* channel_scales;
   int n;
   int k;  // padded to whole chunks
@@ -107,9 +167,14 @@ struct PackedWeight {
   int group_size;  // a multiple of 16, and of 128 if there is one group; 0 without groups
   RecordFormat format;
   bool small_bfloat16_scales = false;  // all under 2 in magnitude, which saves a multiplication
+  CodeType code_type = CodeType::kInt;
+  bool global_scales = false;
 
   constexpr int pairs() const { return pair_count(n); }
   constexpr int strips() const { return strip_count(n); }
+  constexpr const float* channel_factors() const {
+    return channel_scales + global_scales * strips() * kStripChannels;
+  }
   constexpr int chunks() const { return k / kChunkDepth; }
   constexpr int groups() const { return group_size ? ceil_div(k, group_size) : 0; }
   constexpr int64_t strip_code_bytes() const { return int64_t{chunks()} * chunk_bytes(bits); }

@@ -29,11 +29,13 @@ enum class Scalar {
   kBfloat16,
   kFloat32,
   kFloat64,
+  kE8m0,
+  kE4m3,
 };
 
 // One hexadecimal digit per type, from the right, so that device code needs a shift and no branch.
 constexpr int size_of(Scalar type) {
-  constexpr uint64_t kSizes = 0x84224110;
+  constexpr uint64_t kSizes = 0x1184224110;
   return kSizes >> 4 * static_cast<int>(type) & 15;
 }
 

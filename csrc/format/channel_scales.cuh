@@ -1,16 +1,12 @@
 // One scale per channel, or none. The epilogue applies it, so the main loop only unpacks.
 #pragma once
 
-#include "warp/atom_codes.cuh"
+#include "format/scales_traits.h"
 
 namespace mixgemm {
 
-struct ChannelScales {
+struct ChannelScales : ScalesTraits {
   static constexpr int kMinGroupDepth = 0;
-  static constexpr bool kHasZeroBytes = false;
-  static constexpr bool kHasOffsets = false;
-  static constexpr bool kDecodedOncePerQuad = false;
-  static constexpr bool kDecodedWithBranches = false;
 
   static constexpr bool accepts(const PackedWeight& weight) { return weight.group_size == 0; }
 

@@ -1,31 +1,25 @@
 // A scale for each group of columns, with or without an integer zero point.
 #pragma once
 
-#include "format/channel_factor.cuh"
-#include "warp/atom_codes.cuh"
+#include "format/scales_traits.h"
+#include "format/scaling_dequantizer.cuh"
 
 namespace mixgemm {
 
-// `Depth` is 128 for groups of whole chunks, or 32 for groups of 32 or 64. `Scale` is Half,
-// Bfloat16 or float. `UnderTwo` promises bfloat16 scales under 2 in magnitude, which saves a
-// multiplication.
-template <int Depth, class Scale, bool Zeros = false, bool UnderTwo = false>
-struct GroupScales {
-  static_assert(!UnderTwo || (kScalarOf<Scale> == Scalar::kBfloat16 && !Zeros));
-
+// `Depth` is 128 for groups of whole chunks, 32 for groups of 32 or 64, or 16 for any other.
+// `Scale` is Half, Bfloat16 or float.
+template <int Depth, class Scale, bool Zeros = false>
+struct GroupScales : ScalesTraits {
   static constexpr int kMinGroupDepth = Depth;
   static constexpr int kMaxRecordBytes = kStripChannels * (sizeof(Scale) + Zeros);
-  static constexpr bool kGroupsDivideAtoms = Depth < kChunkDepth;
+  static constexpr bool kGroupsDivideAtoms = Depth == kSmallGroupDepth;
   static constexpr bool kHasZeroBytes = Zeros;
-  static constexpr bool kHasOffsets = false;
-  static constexpr bool kDecodedOncePerQuad = false;
-  static constexpr bool kDecodedWithBranches = false;
+  static constexpr bool kDecodedOncePerQuad = Depth == kStepDepth && !Zeros;
 
   static constexpr bool accepts(const PackedWeight& weight) {
     const RecordFormat format{kScalarOf<Scale>, Zeros ? Scalar::kUint8 : Scalar::kNone};
     return weight.group_size > 0 && weight.group_size % Depth == 0 && weight.format == format &&
-           (!kGroupsDivideAtoms || kAtomDepth % weight.group_size == 0) &&
-           (!UnderTwo || weight.small_bfloat16_scales);
+           (!kGroupsDivideAtoms || kAtomDepth % weight.group_size == 0);
   }
 
   // A quad's pair of channels in one record. Loading keeps the raw bits, so that the warp does not
@@ -49,53 +43,26 @@ struct GroupScales {
     }
   };
 
-  // The zero point is subtracted first, exactly, so each weight is rounded once.
   template <class Code, class T>
-  class Dequantizer {
-    using Unpacker = typename Code::template ToFloat<T>;
-    static constexpr bool kHalf = kScalarOf<T> == Scalar::kFloat16;
-    // The scale has more significant bits than T.
-    static constexpr bool kSplit =
-        sizeof(Scale) == 4 || (!kHalf && kScalarOf<Scale> != kScalarOf<T>);
-    static constexpr bool kUnpackerScales = UnderTwo && !kHalf;
+  using Dequantizer = ScalingDequantizer<GroupScales, Scale, Code, T>;
+};
 
-   public:
-    static constexpr bool kUsesChannelScales = kHalf;
-    static constexpr float kUnit = Unpacker::kUnit;
+// bfloat16 scales that are all under 2 in magnitude, for bfloat16 input and integer codes. The
+// multiply-add that unpacks a code can apply those, which saves a multiplication.
+struct GroupScalesUnderTwo : GroupScales<kChunkDepth, Bfloat16> {
+  static constexpr bool accepts(const PackedWeight& weight) {
+    return GroupScales::accepts(weight) && weight.small_bfloat16_scales;
+  }
 
-    __device__ void start(const PackedWeight& weight, int strip) { gain_.load(weight, strip); }
+  template <class Code, class T>
+  struct Dequantizer : Code::template ToFloat<T> {
+    static constexpr bool kUsesChannelScales = false;
 
-    __device__ void set_group(const Record& record, const RecordFormat& format) {
-      if constexpr (Zeros) unpack_.set_zero_bytes(record.zero_bytes);
-      if constexpr (kUnpackerScales) {
-        unpack_.set_scales_under_two(record.scale_bits[0]);
-      } else {
-        const SplitScales<T> scales(gain_.times(record.scales(format)));
-#pragma unroll
-        for (int half = 0; half < 2; ++half) {
-          high_[half] = broadcast_half(kHalf || kSplit ? scales.high : record.scale_bits[0], half);
-          if constexpr (kSplit) low_[half] = broadcast_half(scales.low, half);
-        }
-      }
+    __device__ void start(const PackedWeight&, int /*strip*/) {}
+
+    __device__ void set_group(const Record& record, const RecordFormat&) {
+      this->set_scales_under_two(record.scale_bits[0]);
     }
-
-    __device__ Word4 operator()(const AtomCodes<Code::kBits>& codes, int j) const {
-      Word4 weights = unpack_(codes, j);
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        if constexpr (kSplit)
-          weights[i] = arch::multiply_add_pairs<T>(
-              weights[i], high_[i % 2], arch::multiply_pairs<T>(weights[i], low_[i % 2]));
-        else if constexpr (!kUnpackerScales)
-          weights[i] = arch::multiply_pairs<T>(weights[i], high_[i % 2]);
-      }
-      return weights;
-    }
-
-   private:
-    Unpacker unpack_;
-    ChannelGain<kUsesChannelScales> gain_;
-    uint32_t high_[2] = {}, low_[2] = {};
   };
 };
 

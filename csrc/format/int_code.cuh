@@ -21,6 +21,8 @@ class IntToFloat {
 
  public:
   static constexpr float kUnit = kHalf ? 1 : 64;
+  static constexpr bool kNeedsChannelFactor = kHalf;
+  static constexpr float kScaleBoost = 1, kScaledUnit = kUnit;
   // The zero points that keep code - zero exact in bfloat16's eight significant bits.
   static constexpr float kMinZero = (1 << Bits) - 256, kMaxZero = 255;
 
@@ -79,6 +81,10 @@ class IntToFloat {
     return fragment;
   }
 
+  __device__ Word4 for_scaling(const AtomCodes<Bits>& codes, int j) const {
+    return (*this)(codes, j);
+  }
+
  private:
   static constexpr bool is_high_nibble(int half) { return kNibbles && half == 1; }
 
@@ -126,6 +132,7 @@ class IntToInt8 {
 template <int Bits>
 struct Int {
   static constexpr int kBits = Bits;
+  static constexpr CodeType kType = CodeType::kInt;
 
   template <class T>
   using ToFloat = IntToFloat<T, Bits>;

@@ -25,8 +25,7 @@ class CpAsyncLoader {
   static constexpr int kStripBytes = kDepth * kColumnBytes;
   static_assert(Threads % kTokenUnits == 0 && kTokens % kTokensAtOnce == 0);
   static_assert(kTokensAtOnce % 8 == 0, "a thread's rows share their swizzle");
-  static_assert(kStripThreads >= 8 && kStripBytes % (16 * kStripThreads) == 0,
-                "whole lines of 128 bytes");
+  static_assert(kStripThreads >= 8, "whole lines of 128 bytes");
 
  public:
   __device__ CpAsyncLoader(const Schedule& schedule, const StageLayout& layout,
@@ -84,7 +83,8 @@ class CpAsyncLoader {
   __device__ void load_codes(uint8_t* stage) const {
 #pragma unroll
     for (int offset = 0; offset < kStripBytes; offset += 16 * kStripThreads)
-      if (kDepth <= kChunkDepth || column_ + (offset + lane_offset()) / kColumnBytes < end_)
+      if ((offset + 16 * kStripThreads <= kStripBytes || offset + lane_offset() < kStripBytes) &&
+          (kDepth <= kChunkDepth || column_ + (offset + lane_offset()) / kColumnBytes < end_))
         arch::copy_async(stage + codes_at_ + offset, codes_ + offset);
   }
 

@@ -8,6 +8,13 @@ namespace mixgemm {
 
 inline constexpr uint32_t kSignBits = 0x80008000;
 
+constexpr float exact_power_of_two(int exponent) {
+  float power = 1;
+  for (; exponent > 0; --exponent) power *= 2;
+  for (; exponent < 0; ++exponent) power /= 2;
+  return power;
+}
+
 // A normal power of two, in both halves.
 template <class T>
 constexpr uint32_t power_of_two(int exponent) {

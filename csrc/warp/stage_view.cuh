@@ -29,7 +29,7 @@ class WarpStage {
     const int codes_at = layout.codes_at + warp.strip * layout.strip_code_bytes +
                          warp.slice * kSliceAtoms * atom_bytes(Config::kBits);
 #pragma unroll
-    for (int i = 0; i < Codes::kPlanes; ++i)
+    for (int i = 0; i < Codes::kLoads; ++i)
       rows_at_[i] = in_register(codes_at + Codes::row_offset(i));
     if constexpr (kOneRecordPerStage) record_at_ = in_uniform_register(find_record(0));
   }
@@ -61,8 +61,13 @@ class WarpStage {
           memory_ + s * layout_.strip_code_bytes + atom * atom_bytes(Config::kBits), rows_at_);
   }
 
-  __device__ bool starts_group(int step) const {
-    return schedule_.group_steps.remainder(first_step_ + slice_steps_ + step) == 0;
+  // Every chunk starts one, for this purpose.
+  __device__ bool may_start_group(int step) const {
+    constexpr int kGroupSteps = Scales::kMinGroupDepth / kStepDepth;
+    if constexpr (kOneRecordPerStage || Scales::kGroupsDivideAtoms || Scales::kHasSubGroups)
+      return step % kGroupSteps == 0;
+    return step % kChunkSteps == 0 ||
+           schedule_.group_steps.remainder(first_step_ + slice_steps_ + step) == 0;
   }
 
   // Gives each strip's dequantizer or scaler the group of this step.
@@ -75,7 +80,8 @@ class WarpStage {
         if constexpr (Scales::kDecodedOncePerQuad && !Config::Input::kQuantized) {
           if (step % kAtomSteps == 0)
             unpackers[s].prepare_own_step(record(s, step + lane_in_quad()), format);
-          unpackers[s].enter_step(step % kAtomSteps);
+          if (step % (Scales::kMinGroupDepth / kStepDepth) == 0)
+            unpackers[s].enter_step(step % kAtomSteps);
         } else if (may_start_group(step)) {
           unpackers[s].set_group(record(s, step), format);
         }
@@ -85,12 +91,6 @@ class WarpStage {
 
  private:
   static constexpr bool kOneRecordPerStage = Config::kGroupScales && !Config::kFineGroups;
-
-  __device__ bool may_start_group(int step) const {
-    constexpr int kGroupSteps = Scales::kMinGroupDepth / kStepDepth;
-    if constexpr (kOneRecordPerStage || Scales::kGroupsDivideAtoms) return step % kGroupSteps == 0;
-    return step % kChunkSteps == 0 || starts_group(step);
-  }
 
   __device__ int find_record(int step) const {
     const int first = Scales::kGroupsDivideAtoms ? 0 : first_step_;  // Then all stages are alike.
@@ -110,7 +110,7 @@ class WarpStage {
   const Schedule& schedule_;
   const StageLayout& layout_;
   int panel_at_, records_at_, scales_at_, slice_steps_, record_at_;
-  int rows_at_[Codes::kPlanes];
+  int rows_at_[Codes::kLoads];
   const uint8_t* memory_ = nullptr;
   int first_step_ = 0;
 };

@@ -137,7 +137,7 @@ class StagedInt8Product {
           arch::mma_int8(dots_[s][i], scalers_[s].unpack(codes[s], j, 0),
                          scalers_[s].unpack(codes[s], j, 1), tokens[i][j]);
       }
-      if (step == kChunkSteps - 1 || stage.starts_group(step + 1)) drain_group(accumulators, stage);
+      if (stage.may_start_group(step + 1)) drain_group(accumulators, stage);
     }
   }
 

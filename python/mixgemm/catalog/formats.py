@@ -5,10 +5,20 @@ from typing import NamedTuple
 CHUNK = 128  # K is packed, and divided among blocks, in chunks of this depth
 STRIP = 16  # channels that are packed together
 
-# The types of a record's scales, zero points and offsets; None for those that it lacks.
+# The types of a record's scales, zero points and offsets; None for those that it lacks. The scales
+# are "block" or "two_level" for records of those kinds; csrc/core/layout.h describes them all.
 Planes = tuple[str | None, str | None, str | None]
 
-_TYPE_BYTES = {None: 0, "uint8": 1, "float16": 2, "bfloat16": 2, "float32": 4}
+_TYPE_BYTES = {None: 0, "float16": 2, "bfloat16": 2, "float32": 4} | dict.fromkeys(
+    ("block", "uint8", "float8_e8m0fnu", "float8_e4m3fn"), 1
+)
+
+
+_FLOAT_TYPES = {
+    "float16": ("fp16", "Half"),
+    "bfloat16": ("bf16", "Bfloat16"),
+    "float32": ("fp32", "float"),
+}
 
 
 class Code(NamedTuple):
@@ -16,9 +26,9 @@ class Code(NamedTuple):
     cxx: str
     header: str
     bits: int
-    # Instructions that unpack eight weights to 16-bit floats, and to bytes.
+    # Instructions that unpack eight weights to 16-bit floats, and to int8 if that is exact.
     to_floats: int
-    to_bytes: int
+    to_bytes: int | None = None
 
     @property
     def field_bits(self) -> int:
@@ -36,6 +46,7 @@ class Scales(NamedTuple):
     group_sizes: tuple[int, ...] = ()  # empty for any multiple of `depth`
     depth: int = 16
     under_two: bool = False
+    record_bytes: int = 0  # if its planes do not tell
 
     def holds(self, group_size: int, planes: Planes, under_two: bool) -> bool:
         if self.kind == "channel" or group_size == 0:
@@ -58,43 +69,86 @@ class Format(NamedTuple):
 
     def unpacking(self, to_bytes: bool) -> int:
         """The instructions that the main loop spends on eight weights."""
-        return (self.code.to_bytes if to_bytes else self.code.to_floats) + self.scales.cost
+        return (self.code.to_bytes or 0 if to_bytes else self.code.to_floats) + self.scales.cost
 
 
-def _group_scales(depth: int, dtype: str, zeros: bool = False, under_two: bool = False) -> Scales:
-    short, cxx = {"float16": ("fp16", "Half"), "bfloat16": ("bf16", "Bfloat16")}[dtype]
-    small = depth < CHUNK
+def _group_scales(depth: int, dtype: str, zeros: bool = False) -> Scales:
+    short, cxx = _FLOAT_TYPES[dtype]
+    size = {128: "group", 32: "small_group", 16: "any_group"}[depth]
     return Scales(
-        name=f"{'small_' * small}group_{short}{'_zeros' * zeros}{'_under2' * under_two}",
-        cxx=f"GroupScales<{depth}, {cxx}, {str(zeros).lower()}, {str(under_two).lower()}>",
+        name=f"{size}_{short}{'_zeros' * zeros}",
+        cxx=f"GroupScales<{depth}, {cxx}, {str(zeros).lower()}>",
         header="group_scales.cuh",
-        kind="small_group" if small else "group_zero" if zeros else "group",
-        cost=6 if small else 1,
+        kind={128: "group_zero" if zeros else "group", 32: "small_group", 16: "affine"}[depth],
+        cost={128: 1, 32: 6, 16: 10}[depth],
         planes=(dtype, "uint8" if zeros else None, None),
-        group_sizes=(32, 64) if small else (),
+        group_sizes=(32, 64) if depth == 32 else (),
         depth=depth,
-        under_two=under_two,
     )
+
+
+def _two_level(depth: int, scale_bits: int, offset_bits: int) -> Scales:
+    return Scales(
+        name="two_level",
+        cxx=f"TwoLevelScales<{depth}, {scale_bits}, {offset_bits}>",
+        header="two_level_scales.cuh",
+        kind="decoded",
+        cost=14 if offset_bits else 11,
+        planes=("two_level", None, "two_level" if offset_bits else None),
+        group_sizes=(256,),
+        record_bytes=STRIP * (32 // depth * (scale_bits + offset_bits) + (4 if offset_bits else 2)),
+    )
+
+
+def _byte_scales(name: str, dtype: str, group_size: int, kind: str, cost: int) -> Scales:
+    cxx, planes = f"{name.capitalize()}Scales", (dtype, None, None)
+    return Scales(name, cxx, "microscales.cuh", kind, cost, planes, (group_size,))
 
 
 _CHANNEL = Scales("channel", "ChannelScales", "channel_scales.cuh", "channel", 0)
 _AFFINE = Scales("affine", "AffineScales", "affine_scales.cuh", "affine", 15)
-_INTEGER_SCALES = (
-    _CHANNEL,
-    _group_scales(128, "bfloat16", under_two=True),
-    *(
-        _group_scales(depth, dtype, zeros)
-        for depth in (128, 32)
-        for dtype in ("float16", "bfloat16")
-        for zeros in (False, True)
-    ),
-    _AFFINE,
+_UNDER_TWO = _group_scales(128, "bfloat16")._replace(
+    name="group_bf16_under2", cxx="GroupScalesUnderTwo", under_two=True
 )
+_OFFSETS = Scales(
+    "offsets",
+    "OffsetScales",
+    "offset_scales.cuh",
+    "decoded",
+    13,
+    ("float16", None, "float16"),
+    (32, 64),
+)
+_BLOCK = Scales(
+    "block", "BlockScales", "block_scales.cuh", "group", 1, ("block", None, None), depth=128
+)
+_E8M0 = _byte_scales("e8m0", "float8_e8m0fnu", 32, "small_group", 2)
+_E4M3 = _byte_scales("e4m3", "float8_e4m3fn", 16, "small_group", 3)
+
+_GROUPS = tuple(
+    _group_scales(depth, dtype, zeros)
+    for depth in (128, 32)
+    for dtype in _FLOAT_TYPES
+    for zeros in (False, True)
+)
+_INTEGER = (_CHANNEL, _UNDER_TWO, *_GROUPS)
+_ANY_FLOAT = (_CHANNEL, _group_scales(128, "float32"), _group_scales(16, "float32"))
+
+
+def _int(bits: int, to_floats: int, to_bytes: int) -> Code:
+    return Code(f"int{bits}", f"Int<{bits}>", "int_code.cuh", bits, to_floats, to_bytes)
+
 
 # Each code, and the scales that go with it. A weight takes the first of those that holds it.
 _TABLE = {
-    Code("int4", "Int<4>", "int_code.cuh", 4, to_floats=9, to_bytes=3): _INTEGER_SCALES,
-    Code("int8", "Int<8>", "int_code.cuh", 8, to_floats=10, to_bytes=0): _INTEGER_SCALES,
+    _int(2, 11, 7): (*_INTEGER, _two_level(16, 4, 4), _AFFINE),
+    _int(3, 13, 9): (*_INTEGER, _two_level(16, 6, 0), _AFFINE),
+    _int(4, 9, 3): (*_INTEGER, _OFFSETS, _two_level(32, 6, 6), _AFFINE),
+    _int(5, 17, 11): (*_INTEGER, _OFFSETS, _two_level(32, 6, 6), _AFFINE),
+    _int(6, 17, 11): (*_INTEGER, _two_level(16, 8, 0), _AFFINE),
+    _int(8, 10, 0): (*_INTEGER, _AFFINE),
+    Code("e2m1", "FloatCode<2, 1>", "float_code.cuh", 4, 17): (_E8M0, _E4M3, *_ANY_FLOAT),
+    Code("e4m3", "FloatCode<4, 3>", "float_code.cuh", 8, 16): (_BLOCK, _E8M0, *_ANY_FLOAT),
 }
 
 FORMATS = {
@@ -103,21 +157,27 @@ FORMATS = {
 }
 
 
-def format_of(code: str, group_size: int, planes: Planes, under_two: bool = False) -> Format:
+def format_of(
+    code: str, group_size: int, planes: Planes, under_two: bool = False, global_scale: bool = False
+) -> Format:
     """Of a packed weight, whose `group_size` is 0 if it has one scale per channel."""
     return next(
         format
         for format in FORMATS.values()
-        if format.code.name == code and format.scales.holds(group_size, planes, under_two)
+        if format.code.name == code
+        and format.scales.holds(group_size, planes, under_two)
+        # The decode kernel applies the scales of whole chunks without the channel's own factor.
+        and not (global_scale and format.scales.depth == CHUNK)
     )
 
 
 def general_format(format: Format) -> Format:
     """The slower format whose kernels read the same packed bytes, and those of many others."""
     general = FORMATS.get(f"{format.code.name}_{_AFFINE.name}")
-    return format if general is None or format.scales is _CHANNEL else general
+    has_planes = format.scales is not _CHANNEL and not format.scales.record_bytes
+    return general if general and has_planes else format
 
 
-def record_bytes(planes: Planes) -> int:
+def record_bytes(format: Format, planes: Planes) -> int:
     """Of one group of one strip."""
-    return STRIP * sum(_TYPE_BYTES[dtype] for dtype in planes)
+    return format.scales.record_bytes or STRIP * sum(_TYPE_BYTES[dtype] for dtype in planes)

@@ -29,6 +29,8 @@ def kernels_for(format: Format, input: Input) -> tuple[Kernel, ...]:
     format = _compiled_format(format, input)
     if input.name == "int8_long_row" and format.scales.kind != "channel":
         input = INPUTS["int8_row"]  # Groups end before an accumulator can overflow.
+    if input.quantized and format.code.to_bytes is None:
+        return ()
     kind = "group" if input.drains and format.scales.kind == "channel" else format.scales.kind
     return tuple(
         Kernel(spec, format, input)
@@ -56,6 +58,6 @@ def _compiled_format(format: Format, input: Input) -> Format:
     if scales.under_two and input.name != "bf16":  # Only bfloat16 input gains from it.
         return FORMATS[format.name.removesuffix("_under2")]
     needs_nine_bits = scales.kind == "group_zero" and format.code.bits == 8
-    if input.quantized and (needs_nine_bits or scales.kind == "small_group"):
+    if input.quantized and (needs_nine_bits or scales.kind in ("small_group", "decoded")):
         return general_format(format)
     return format

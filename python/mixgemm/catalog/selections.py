@@ -1,7 +1,7 @@
 """Sets of kernels: those that an installation compiles ahead, and samples for the tests."""
 
 import random
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 from mixgemm.catalog.formats import general_format
 from mixgemm.catalog.kernels import Kernel, all_kernels
@@ -29,9 +29,9 @@ def prebuilt() -> list[Kernel]:
     return [kernel for kernel in all_kernels().values() if _is_usual(kernel) or _is_general(kernel)]
 
 
-def sample(seed: int = 0) -> list[Kernel]:
+def sample(seed: int = 0, among: Iterable[Kernel] | None = None) -> list[Kernel]:
     """A few kernels that include every tile, and every code, scales and input in each family."""
-    kernels = list(all_kernels().values())
+    kernels = list(among or all_kernels().values())
     random.Random(seed).shuffle(kernels)
     chosen, covered = list[Kernel](), set[Hashable]()
     for wanted in range(4, 0, -1):  # Kernels that cover the most come first.
@@ -57,5 +57,6 @@ def _is_general(kernel: Kernel) -> bool:
     return (
         kernel.format == general_format(kernel.format)
         and kernel.format.code.name in _GENERAL_CODES
+        and kernel.format.scales.kind in ("channel", "affine")
         and kernel.name.startswith(_GENERAL_TILES)
     )

@@ -30,6 +30,8 @@ class Compiler:
         self.name = f"NVRTC {major.value}.{minor.value}"
         if (major.value, minor.value) < _OLDEST:
             raise OSError(f"{self.path} is {self.name}, and the kernels need 12.4 or later")
+        # From 12.9, NVRTC would start the driver in order to keep a second cache of its own.
+        self._own_options = ["--no-cache"] if (major.value, minor.value) >= (12, 9) else []
         library.nvrtcGetNumSupportedArchs(ctypes.byref(count))
         capabilities = (ctypes.c_int * count.value)()
         library.nvrtcGetSupportedArchs(capabilities)
@@ -45,7 +47,7 @@ class Compiler:
             ctypes.byref(program), source.encode(), b"kernel.cu", len(headers), texts, names
         )
         try:
-            flags = _strings([option.encode() for option in options])
+            flags = _strings([option.encode() for option in (*options, *self._own_options)])
             status = library.nvrtcCompileProgram(program, len(flags), flags)
             log = self._output(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
             if status:

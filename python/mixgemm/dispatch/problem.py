@@ -63,7 +63,7 @@ def packed_problem(m: int, layout: WeightLayout, input: str) -> Problem:
         f"int{layout.bits}", packing.group_size, planes, packing.small_bfloat16_scales
     )
     return Problem(
-        m, layout.n, packing.k, format.name, packing.group_size, record_bytes(planes), input
+        m, layout.n, packing.k, format.name, packing.group_size, record_bytes(format, planes), input
     )
 
 
@@ -84,6 +84,6 @@ def quantized_problem(
     if group_size is None or group_size >= k:
         group_size = 0 if symmetric else padded
     planes: Planes = (dtype if group_size else None, None if symmetric else "uint8", None)
-    name = format_of(f"int{bits}", group_size, planes, under_two=True).name
+    packed = format_of(f"int{bits}", group_size, planes, under_two=True)
     input = input_name(dtype, quantize_input)
-    return Problem(m, n, padded, name, group_size, record_bytes(planes), input)
+    return Problem(m, n, padded, packed.name, group_size, record_bytes(packed, planes), input)

@@ -31,4 +31,9 @@ T error_of_sum(T a, T b) {
   return (a - (sum - b_taken)) + (b - b_taken);
 }
 
+inline uint32_t extend_bytes(uint32_t word, int first, int second) {
+  const auto extended = [&](int byte) -> uint16_t { return static_cast<int8_t>(word >> 8 * byte); };
+  return extended(first) | uint32_t{extended(second)} << 16;
+}
+
 }  // namespace mixgemm::arch

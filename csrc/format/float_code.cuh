@@ -1,0 +1,83 @@
+// Floating-point codes: E2M1, the FP4 of MXFP4 and NVFP4, and E4M3, which is FP8.
+#pragma once
+
+#include "warp/atom_codes.cuh"
+#include "warp/pairs.cuh"
+
+namespace mixgemm {
+
+// Moves a code's sign, exponent and mantissa to their places in T, and leaves the exponent's bias
+// alone. That gives value / 2^kRawExponent exactly, for the code's subnormals too.
+template <class T, int ExponentBits, int MantissaBits>
+struct RawFloats {
+  static constexpr bool kHalf = kScalarOf<T> == Scalar::kFloat16;
+  static constexpr int kBits = 1 + ExponentBits + MantissaBits;
+  static constexpr int kRawExponent = (kHalf ? 15 : 127) - ((1 << (ExponentBits - 1)) - 1);
+  static constexpr int kShift = (kHalf ? 10 : 7) - MantissaBits;
+  static constexpr uint32_t kMask = kSignBits | (0x00010001u * ((1 << (kBits - 1)) - 1) << kShift);
+
+  // Two of the word's bytes, which `first` and `second` number. Extending their signs puts a copy
+  // of each where T has it.
+  __device__ static uint32_t from_bytes(uint32_t word, int first, int second) {
+    return arch::extend_bytes(word, first, second) << kShift & kMask;
+  }
+
+  // The low or the high nibbles of bytes 0 and 2. One multiplication makes two copies of each, one
+  // placed for the sign and one for the rest. In a float16 they would overlap.
+  __device__ static uint32_t from_nibbles(uint32_t word, int high) {
+    const uint32_t nibbles = word & (high ? kEvenHighNibbles : kEvenLowNibbles);
+    if constexpr (!kHalf) return nibbles * ((1 << 12 | 1 << kShift) >> 4 * high) & kMask;
+    const uint32_t magnitudes = nibbles << (kShift - 4 * high) & kMask & ~kSignBits;
+    return magnitudes | (nibbles << (12 - 4 * high) & kSignBits);
+  }
+};
+
+template <class T, int ExponentBits, int MantissaBits>
+class FloatCodeToFloat {
+  using Raw = RawFloats<T, ExponentBits, MantissaBits>;
+  using Codes = AtomCodes<Raw::kBits>;
+
+ public:
+  // Raw float16 values serve as they are. Raw bfloat16 ones are so small that their products would
+  // underflow float32, so they are always multiplied: by a constant, or by their boosted scale.
+  static constexpr float kUnit = Raw::kHalf ? exact_power_of_two(Raw::kRawExponent) : 1;
+  static constexpr bool kNeedsChannelFactor = true;
+  static constexpr float kScaleBoost = Raw::kHalf ? 1 : 0x1p111f;  // on scales up to 2^15
+  static constexpr float kScaledUnit = exact_power_of_two(Raw::kRawExponent) / kScaleBoost;
+  static constexpr int kRawExponent = Raw::kRawExponent;
+
+  // The A operand of the atom's MMA number j, before a multiplication by its scale.
+  __device__ Word4 for_scaling(const Codes& codes, int j) const {
+    Word4 fragment;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const uint32_t word = codes.word(j, i % 2);
+      if constexpr (Codes::kNibbles)
+        fragment[i] = Raw::from_nibbles(word >> 8 * (i / 2), i % 2);
+      else
+        fragment[i] = Raw::from_bytes(word, i / 2, i / 2 + 2);
+    }
+    return fragment;
+  }
+
+  __device__ Word4 operator()(const Codes& codes, int j) const {
+    Word4 fragment = for_scaling(codes, j);
+    if constexpr (!Raw::kHalf) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        fragment[i] = arch::multiply_pairs<T>(fragment[i], power_of_two<T>(kRawExponent));
+    }
+    return fragment;
+  }
+};
+
+template <int ExponentBits, int MantissaBits>
+struct FloatCode {
+  static constexpr int kBits = 1 + ExponentBits + MantissaBits;
+  static constexpr CodeType kType = kBits == 4 ? CodeType::kE2m1 : CodeType::kE4m3;
+
+  template <class T>
+  using ToFloat = FloatCodeToFloat<T, ExponentBits, MantissaBits>;
+};
+
+}  // namespace mixgemm

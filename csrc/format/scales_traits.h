@@ -1,0 +1,22 @@
+// What main loops ask of a scales type, with the usual answers. docs/formats.md has the rest.
+#pragma once
+
+#include "core/layout.h"
+
+namespace mixgemm {
+
+struct ScalesTraits {
+  // Groups divide an atom evenly, so every stage has its records in the same places.
+  static constexpr bool kGroupsDivideAtoms = false;
+  // A record holds many groups, each of kMinGroupDepth.
+  static constexpr bool kHasSubGroups = false;
+  // A record has integer zero points, which the unpacker subtracts.
+  static constexpr bool kHasZeroBytes = false;
+  // A record gives zero points and offsets as floats.
+  static constexpr bool kHasOffsets = false;
+  // A group's terms take so long to work out that the lanes of a quad should share the work.
+  static constexpr bool kDecodedOncePerQuad = false;
+  static constexpr bool kDecodedWithBranches = false;
+};
+
+}  // namespace mixgemm
