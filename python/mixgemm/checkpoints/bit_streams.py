@@ -16,11 +16,6 @@ from mixgemm.weights.bit_streams import unpack_rows as unpack_rows
 _AWQ_NIBBLE_OF_COLUMN = [0, 4, 1, 5, 2, 6, 3, 7]
 
 
-def widened(bits: int) -> int:
-    """The narrowest width that the kernels have for codes of `bits` bits."""
-    return 4 if bits <= 4 else 8
-
-
 def unpack_awq(words: HostArray) -> HostArray:
     """Fields [N, rows] from words [rows, N / 8], which hold columns 0, 2, 4, 6, 1, 3, 5, 7."""
     columns = np.ascontiguousarray(words.T)  # Whole words are the cheapest thing to transpose.

@@ -80,7 +80,8 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
 
         `load` has checked other tools' formats. Ours holds whatever tensors were given to `save`.
         """
-        foreign.refuse_unsupported_schemes(self.tensors.stored, self.folder)
+        foreign.refuse_unsupported_schemes(self.tensors.stored)
+        foreign.refuse_unread_floats(self.tensors.stored, "it is stored as a plain tensor")
         foreign.refuse_unknown_parts(self.tensors.stored, self.layers, foreign.enclosing_modules)
 
     def __getitem__(self, name: str) -> QuantizedWeight:
@@ -113,7 +114,7 @@ def load(
     token: str | bool | None = None,
     local_files_only: bool = False,
 ) -> Checkpoint:
-    """Opens a GPTQ, AWQ, AutoRound, compressed-tensors, ONNX, GGUF or mixgemm checkpoint.
+    """Opens a quantized checkpoint: ours, or one of the formats in docs/checkpoints.md.
 
     `path` is a file, a folder or a Hugging Face model's name. `subfolder` and `filename` choose
     among the models in it, and the remaining options are those of `huggingface_hub`.

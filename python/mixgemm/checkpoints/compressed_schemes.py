@@ -1,16 +1,14 @@
 """compressed-tensors' config_groups: which applies to a layer, and what it asks of activations."""
 
-import warnings
+from collections.abc import Collection
 from typing import Any
 
+from mixgemm.checkpoints import activations
 from mixgemm.checkpoints.config import Settings
 from mixgemm.checkpoints.known_settings import check_scheme
 from mixgemm.checkpoints.patterns import Patterns
 from mixgemm.checkpoints.stored import StoredTensor
 
-# This is what `linear` does with quantize_input="int8_row".
-_INT8_ROW = {"type": "int", "num_bits": 8, "strategy": "token", "dynamic": True, "symmetric": True}
-_DEFAULTS = {"type": "int", "num_bits": 8, "symmetric": True}
 _EMBEDDINGS = ("embed", "wte", "wpe", "shared")
 
 
@@ -64,27 +62,47 @@ class Schemes:
         )
 
     def warn_of_unrounded_activations(self) -> None:
-        """The weights are exact either way, so leaving this rounding out only adds precision."""
         rounded = {"kv_cache_scheme"} if self._settings.values.get("kv_cache_scheme") else set()
         for scheme in self._schemes:
-            inputs = scheme.section("input_activations").values
-            if inputs and not _INT8_ROW.items() <= {**_DEFAULTS, **inputs}.items():
+            if scheme.values.get("input_activations") and not input_mode(scheme):
                 rounded.add("input_activations")
             if scheme.values.get("output_activations"):
                 rounded.add("output_activations")
-        if rounded:
-            warnings.warn(
-                f"{self._settings.file}: mixgemm reads the weights, but does not quantize "
-                f"activations as {' and '.join(sorted(rounded))} would",
-                stacklevel=2,
-            )
+        activations.warn_of_unrounded(self._settings, rounded)
+
+
+def strategy_of(weights: Settings, supported: Collection[str]) -> str:
+    """Which weights share a scale. Older configs imply it with their group size."""
+    size = weights.values.get("group_size") and weights.get("group_size", int)
+    implied = "tensor" if size is None else "group" if size > 0 else "channel"
+    return str(weights.choice("strategy", supported, implied))
+
+
+def is_scattered(weights: Settings) -> bool:
+    """Whether a tensor gives each column's group."""
+    order = weights.values.get("actorder", False)
+    if order not in ("group", "dynamic", True, "weight", "static", False):
+        raise weights.error(f"actorder {order!r} is not supported")
+    return order in ("group", "dynamic", True)
+
+
+def input_mode(scheme: Settings) -> str | None:
+    """The `quantize_input` that rounds a layer's inputs as its scheme asks, if there is one."""
+    inputs = {"type": "int", "num_bits": 8, "symmetric": True}
+    inputs |= scheme.section("input_activations").values
+    if (inputs.get("dynamic"), inputs["symmetric"], inputs["num_bits"]) != (True, True, 8):
+        return None
+    kind, strategy = "fp8" if inputs["type"] == "float" else "int8", inputs.get("strategy")
+    if strategy == "group":
+        return activations.available(f"{kind}_block{inputs.get('group_size')}")
+    return activations.available(f"{kind}_row") if strategy == "token" else None
 
 
 def companions(scheme: Settings) -> list[str]:
     """The tensors that may lie beside a layer: its bias, and static scales of its activations."""
     names = ["bias"]
     for side in ("input", "output"):
-        activations = scheme.section(f"{side}_activations").values
-        if activations and activations.get("dynamic") is not True:
-            names += [f"{side}_scale", f"{side}_zero_point"]
+        rounding = scheme.section(f"{side}_activations").values
+        if rounding and rounding.get("dynamic") is not True:
+            names += [f"{side}_scale", f"{side}_global_scale", f"{side}_zero_point"]
     return names

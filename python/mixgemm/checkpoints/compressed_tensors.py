@@ -1,17 +1,25 @@
-"""compressed-tensors checkpoints with integer weights, packed or one to a byte.
+"""compressed-tensors checkpoints, and their integer layers, packed or one code per byte.
 
-Their codes and zeros are signed. Packed fields are already biased by 2 ** (bits - 1); the
-unpacked ones get the bias of the width that they are widened to.
+Integer codes and zeros are signed. Packed fields are already biased by 2 ** (bits - 1), and the
+unpacked ones get the same bias here.
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from mixgemm.arrays import HostArray
-from mixgemm.checkpoints.bit_streams import PackedCodes, unpack_rows, widened
-from mixgemm.checkpoints.compressed_schemes import Schemes, companions
+from mixgemm.checkpoints import compressed_floats
+from mixgemm.checkpoints.bit_streams import PackedCodes, unpack_rows
+from mixgemm.checkpoints.compressed_schemes import (
+    Schemes,
+    companions,
+    input_mode,
+    is_scattered,
+    strategy_of,
+)
 from mixgemm.checkpoints.config import Settings
 from mixgemm.checkpoints.known_settings import check_compressed_tensors
 from mixgemm.checkpoints.stored import (
@@ -26,11 +34,12 @@ from mixgemm.checkpoints.stored import (
     sibling,
 )
 
-_FORMATS = ("pack-quantized", "int-quantized", "naive-quantized")
+_LAYOUTS = ("pack-quantized", "int-quantized", "naive-quantized")
 
 
 def read_layers(tensors: Mapping[str, StoredTensor], settings: Settings) -> dict[str, Layer]:
-    settings.choice("format", (*_FORMATS, "mixed-precision"), "mixed-precision")
+    layouts = dict.fromkeys((*_LAYOUTS, *compressed_floats.LAYOUTS, "mixed-precision"))
+    layout = settings.choice("format", layouts, "mixed-precision")
     check_compressed_tensors(settings)
     if settings.section("transform_config").values.get("config_groups"):
         raise settings.error("transform_config rotates the weights, which is not supported")
@@ -43,7 +52,17 @@ def read_layers(tensors: Mapping[str, StoredTensor], settings: Settings) -> dict
     layers = {}
     for name, mark in found.items():
         scales = sibling(tensors, mark, f"{name}.weight_scale")
-        layers[name] = _layer(name, tensors, schemes.of(name, scales), settings)
+        scheme = schemes.of(name, scales)
+        weights = scheme.section("weights")
+        if weights.choice("type", ("int", "float"), "int") == "int":
+            layer = _layer(name, tensors, weights, scheme.choice("format", _LAYOUTS, layout))
+        else:
+            if (own_layout := scheme.get("format", str, layout)) not in compressed_floats.LAYOUTS:
+                raise scheme.error(f"weights of type float are not read in format {own_layout!r}")
+            layer = compressed_floats.read_layer(name, tensors, weights, own_layout)
+        layers[name] = replace(
+            layer, companions=companions(scheme), quantize_input=input_mode(scheme)
+        )
     schemes.warn_of_unrounded_activations()
     return layers
 
@@ -59,22 +78,14 @@ def _packed_shape(codes: StoredTensor, stated: StoredTensor, bits: int) -> tuple
     return n, k
 
 
-def _layer(
-    name: str, tensors: Mapping[str, StoredTensor], scheme: Settings, settings: Settings
-) -> Layer:
+def _layer(name: str, tensors: Mapping[str, StoredTensor], weights: Settings, layout: str) -> Layer:
     scales = tensors[f"{name}.weight_scale"]
-    layout = scheme.choice("format", _FORMATS, settings.values.get("format"))
-    weights = scheme.section("weights")
-    weights.choice("type", ("int",), "int")
     bits = weights.choice("num_bits", range(2, 9), 8)
     stated_size = weights.get("group_size", int, -1)
-    implied = (
-        "group" if stated_size > 0 else "channel" if "group_size" in weights.values else "tensor"
-    )
-    strategy = weights.choice("strategy", ("group", "channel", "tensor"), implied)
+    strategy = strategy_of(weights, ("group", "channel", "tensor"))
 
     packed = layout == "pack-quantized"
-    bias = 1 << ((bits if packed else widened(bits)) - 1)
+    bias = 1 << (bits - 1)
     codes = sibling(tensors, scales, f"{name}.weight_packed" if packed else f"{name}.weight")
     stated_shape = sibling(tensors, codes, f"{name}.weight_shape") if packed else None
     n, k = _packed_shape(codes, stated_shape, bits) if stated_shape else codes.matrix_shape()
@@ -93,10 +104,7 @@ def _layer(
     elif zeros:
         zeros.expect(WORD_TYPES, (ceil_div(n * bits, 32), groups), given=given)
     index = tensors.get(f"{name}.weight_g_idx")
-    act_order = weights.values.get("actorder", False)
-    if act_order not in ("group", "dynamic", True, "weight", "static", False):
-        raise weights.error(f"actorder {act_order!r} is not supported")
-    if act_order in ("group", "dynamic", True):
+    if is_scattered(weights):
         index = sibling(tensors, codes, f"{name}.weight_g_idx")
     if index:
         index.expect(INDEX_TYPES, (k,), given=given)
@@ -114,11 +122,11 @@ def _layer(
             "codes": PackedCodes(codes.view(), "rows", bits, (n, k))
             if packed
             else PackedCodes(codes.view(), "rows", 8, (n, k), bias=bias),
-            "bits": widened(bits),
+            "bits": 8 if bits == 7 else bits,  # There are no 7-bit kernels.
             "scales": np.broadcast_to(scales.view(), (n, groups)),
             "zeros": np.broadcast_to(zero_points(), (n, groups)),
             "group_index": None if unassigned else scattered_groups(index, group_size, k),
         }
 
     parts = [part for part in (codes, scales, zeros, index, stated_shape) if part]
-    return Layer(layout, (n, k), bits, group_size, parts, decode, companions(scheme))
+    return Layer(layout, (n, k), bits, group_size, parts, decode)

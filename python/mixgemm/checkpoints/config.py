@@ -10,7 +10,8 @@ from typing import Any
 from mixgemm.checkpoints import limits
 from mixgemm.checkpoints.messages import file_error
 
-SETTINGS_FILES = ("quantize_config.json", "quant_config.json")
+_MODELOPT_FILE = "hf_quant_config.json"
+SETTINGS_FILES = ("quantize_config.json", "quant_config.json", _MODELOPT_FILE)
 
 _CURRENT_NAMES = {
     "method": "quant_method",
@@ -22,7 +23,7 @@ _CURRENT_NAMES = {
     "act_order": "desc_act",
 }
 _TOO_DEEP = f"the JSON is nested more deeply than the limit of {limits.NESTING} levels"
-_LAYOUT_KEYS = ("quant_method", "bits", "group_size", "format", "version")
+_LAYOUT_KEYS = ("quant_method", "bits", "group_size", "format", "version", "quant_algo")
 
 
 def find_file(folder: Path, name: str) -> Path | None:
@@ -137,7 +138,11 @@ def _candidates(folder: Path) -> Iterator[Settings]:
     for name in SETTINGS_FILES:
         if file := find_file(folder, name):
             raw = read_json(file)
-            yield Settings.parse(file, raw.get("quantization_config", raw), "the config")
+            key = "quantization" if name == _MODELOPT_FILE else "quantization_config"
+            settings = Settings.parse(file, raw.get(key, raw), "the config")
+            # ModelOpt writes its file for float weights too, if it quantized the KV cache.
+            if name != _MODELOPT_FILE or "quant_algo" in settings.values:
+                yield settings
     if file := find_file(folder, "config.json"):
         model = {key.lower(): value for key, value in read_model_config(folder).items()}
         text_model = model.get("text_config")

@@ -1,56 +1,18 @@
 """GGUF files. Tensors keep the file's own names and row order."""
 
 import re
+import warnings
+from collections import Counter
 from pathlib import Path
-from typing import Any
 
-import ml_dtypes
-import numpy as np
-
-from mixgemm.checkpoints.bit_streams import widened
+from mixgemm.checkpoints import limits
 from mixgemm.checkpoints.foreign import refuse_unknown_parts
-from mixgemm.checkpoints.gguf_blocks import BLOCK_TYPES
-from mixgemm.checkpoints.gguf_header import Descriptor, Header, read_header
+from mixgemm.checkpoints.gguf_header import Header, read_header
+from mixgemm.checkpoints.gguf_tensors import PLAIN_TYPES, read_tensor, type_name
 from mixgemm.checkpoints.messages import file_error
-from mixgemm.checkpoints.optional import require
 from mixgemm.checkpoints.stored import Contents, Layer, MappedFile, StoredTensor, tensor_error
 
-_PLAIN_TYPES = {
-    "BF16": ml_dtypes.bfloat16,
-    **{f"F{8 * size}": f"<f{size}" for size in (2, 4, 8)},
-    **{f"I{8 * size}": f"<i{size}" for size in (1, 2, 4, 8)},
-}
 _PART_NAME = re.compile(r"(.*)-\d{5}-of-(\d{5})(\.gguf)", re.IGNORECASE)
-
-
-def _tensor(file: MappedFile, data_offset: int, descriptor: Descriptor) -> StoredTensor | Layer:
-    gguf = require("gguf", "gguf")
-    name, shape, type_id, offset = descriptor
-    start = data_offset + offset
-    try:
-        kind = gguf.GGMLQuantizationType(type_id).name
-    except ValueError:
-        kind = str(type_id)
-    if len(shape) > 4 or 0 in shape:
-        raise tensor_error(file.path, name, f"has an impossible shape, {list(shape)!r:.80}")
-    if kind in _PLAIN_TYPES:
-        return file.tensor(name, _PLAIN_TYPES[kind], shape, start)
-    if kind not in BLOCK_TYPES:
-        cause = f"has type {kind}, which is not supported"
-        raise tensor_error(file.path, name, f"{cause}; mixgemm reads {', '.join(BLOCK_TYPES)}")
-
-    block = BLOCK_TYPES[kind]
-    width = gguf.GGML_QUANT_SIZES[type_id][0]
-    if len(shape) != 2 or shape[1] % width:
-        cause = f"has shape {list(shape)}, but {kind} needs a matrix with rows of whole blocks"
-        raise tensor_error(file.path, name, f"{cause} of {width}")
-    n, k = shape
-    rows = file.tensor(name, np.uint8, (n, k // width * block.block_bytes), start)
-
-    def decode() -> dict[str, Any]:
-        return {"bits": widened(block.bits), **block.decode(rows.view())}
-
-    return Layer(kind, (n, k), block.bits, block.group_size, (rows,), decode)
 
 
 def _parts(path: Path) -> dict[Path, Header]:
@@ -79,25 +41,43 @@ def _parts(path: Path) -> dict[Path, Header]:
     return parts
 
 
+def first_part(path: Path) -> Path:
+    """The part of a split model that has the metadata. It need not hold any tensor."""
+    return next(iter(_parts(path)))
+
+
 def read(path: Path) -> Contents:
     layers: dict[str, Layer] = {}
     tensors: dict[str, StoredTensor] = {}
+    names: set[str] = set()
+    decoded: Counter[str] = Counter()
     parts = _parts(path)
     for part, header in parts.items():
         file = MappedFile(part)
         for descriptor in header.descriptors:
-            stored = _tensor(file, header.data_offset, descriptor)
-            layer_name = descriptor.name.removesuffix(".weight")
-            if descriptor.name in tensors or layer_name in layers:
+            stored = read_tensor(file, header.data_offset, descriptor)
+            if descriptor.name in names or (isinstance(stored, dict) and layers.keys() & stored):
                 raise tensor_error(file.path, descriptor.name, "appears twice")
-            if isinstance(stored, Layer):
-                layers[layer_name] = stored
+            names.add(descriptor.name)
+            if isinstance(stored, dict):
+                layers |= stored
             else:
                 tensors[descriptor.name] = stored
-    first, found = next(iter(parts)), len(layers) + len(tensors)
+                if (kind := type_name(descriptor.type_id)) not in PLAIN_TYPES:
+                    decoded[kind] += 1
+            if len(layers) > limits.GGUF_TENSORS:
+                raise file_error(part, f"has more layers than the limit, {limits.GGUF_TENSORS:,}")
+    first, found = next(iter(parts)), len(names)
     if (total := parts[first].integer("split.tensors.count")) not in (None, 0, found):
         raise file_error(first, f"the parts of this split model hold {found} of {total} tensors")
     # GGUF's names are not nested: "cls.output.weight" is no part of the layer "cls".
     refuse_unknown_parts(tensors, layers, lambda name: [name.rpartition(".")[0]])
+    if decoded:
+        counts = ", ".join(f"{count} of type {kind}" for kind, count in decoded.items())
+        warnings.warn(
+            f"{first}: mixgemm has no kernels for some tensors ({counts}), so they are among the "
+            "checkpoint's tensors as floats",
+            stacklevel=3,
+        )
     first = first.absolute()
     return Contents("gguf", layers, tensors, lambda: read_header(first, with_text=True).metadata)

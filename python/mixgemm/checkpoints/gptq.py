@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mixgemm.arrays import HostArray
-from mixgemm.checkpoints.bit_streams import PackedCodes, unpack_rows, widened
+from mixgemm.checkpoints.bit_streams import PackedCodes, unpack_rows
 from mixgemm.checkpoints.config import Settings
 from mixgemm.checkpoints.known_settings import check_gptq_or_awq
 from mixgemm.checkpoints.patterns import Patterns
@@ -89,7 +89,7 @@ def read_layer(name: str, tensors: Mapping[str, StoredTensor], settings: Setting
             _warn(zeros, f"sym is set, yet read as {version} they are not all {1 << (bits - 1)}")
         return {
             "codes": PackedCodes(codes.view(), "columns", bits, (n, k)),
-            "bits": widened(bits),
+            "bits": bits,
             "scales": scales.view().T,
             "zeros": zero_points.T,
             "group_index": scattered_groups(index, group_size, k),

@@ -14,6 +14,7 @@ _UNSUPPORTED = {
     ),
     "adapter": "a low-rank correction would have to be added to each layer",
     "activation": "the activations would have to be quantized as GPTQModel does it",
+    "pre_quant_scale": "the layers' inputs would have to be scaled",
     "moe_sparsity_config": "experts were pruned or replaced",
     "is_marlin_format": "the tensors are in the marlin layout",
 }
@@ -65,7 +66,17 @@ _COMPRESSED_TENSORS = _PROVENANCE | _names("""
 _SCHEME = _names("targets format weights input_activations output_activations")
 _SCHEME_WEIGHTS = _names("""
     num_bits type symmetric group_size strategy actorder observer observer_kwargs scale_dtype
-    zp_dtype
+    zp_dtype block_structure
+""")
+
+_FP8 = _PROVENANCE | _names("""
+    activation_scheme weight_block_size expert_dtype fmt scale_fmt kv_cache_scheme dequantize
+    modules_to_not_convert modules_to_convert ignored_layers ignore
+""")
+# ModelOpt's config_groups only restate quant_algo, in compressed-tensors' words.
+_MODELOPT = _PROVENANCE | _names("""
+    quant_algo group_size quantized_layers config_groups exclude_modules ignore quant_library
+    kv_cache_quant_algo kv_cache_scheme kv_cache_quantized_layers kv_cache_schema_version
 """)
 
 
@@ -87,6 +98,20 @@ def check_scheme(scheme: Settings) -> None:
     """Checks one of compressed-tensors' config_groups."""
     _check(scheme, _SCHEME)
     _check(scheme.section("weights"), _SCHEME_WEIGHTS)
+
+
+def check_fp8(settings: Settings) -> None:
+    _check(settings, _FP8)
+    settings.choice("fmt", ("e4m3", "float8_e4m3fn"), "e4m3")
+    settings.choice("scale_fmt", ("float", "ue8m0"), "float")
+
+
+def check_mxfp4(settings: Settings) -> None:
+    _check(settings, _PROVENANCE | {"modules_to_not_convert", "dequantize"})
+
+
+def check_modelopt(settings: Settings) -> None:
+    _check(settings, _MODELOPT)
 
 
 def check_mixgemm(settings: Settings) -> None:

@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 from mixgemm.checkpoints import hub
 from mixgemm.checkpoints.config import SETTINGS_FILES, find_file
-from mixgemm.checkpoints.foreign import MODELOPT_FILE
 from mixgemm.checkpoints.messages import file_error
 from mixgemm.checkpoints.shards import (
     INDEX_FILE,
@@ -110,7 +109,7 @@ def _with_companions(weights: list[Path], files: list[Path]) -> list[Path]:
         ):
             return True
         name = file.name if file.parent == first.parent else file.as_posix()
-        return is_side_file(name) or name.lower() in (*SETTINGS_FILES, MODELOPT_FILE)
+        return is_side_file(name) or name.lower() in SETTINGS_FILES
 
     return [file for file in files if file in weights or is_needed(file)]
 

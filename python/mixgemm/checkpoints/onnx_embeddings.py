@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mixgemm.arrays import HostArray
-from mixgemm.checkpoints.bit_streams import unpack_rows, widened
+from mixgemm.checkpoints.bit_streams import unpack_rows
 from mixgemm.checkpoints.stored import FLOAT_TYPES, Layer, StoredTensor, ceil_div, grouping
 
 
@@ -38,7 +38,7 @@ def read_embedding(inputs: Mapping[str, StoredTensor], attributes: Mapping[str, 
     def decode() -> dict[str, Any]:
         return {
             "codes": unsigned(codes, k),
-            "bits": widened(bits),
+            "bits": bits,
             "scales": scales.view(),
             "zeros": unsigned(zeros, groups) if zeros else np.full((n, groups), default_zero),
         }

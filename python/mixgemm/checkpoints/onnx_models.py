@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mixgemm.arrays import HostArray
-from mixgemm.checkpoints.bit_streams import PackedCodes, unpack_rows, widened
+from mixgemm.checkpoints.bit_streams import PackedCodes, unpack_rows
 from mixgemm.checkpoints.messages import file_error
 from mixgemm.checkpoints.onnx_embeddings import read_embedding
 from mixgemm.checkpoints.onnx_tensors import LAYER_OPS, constants, graphs
@@ -123,7 +123,7 @@ def _layer(inputs: Mapping[str, StoredTensor], attributes: Mapping[str, int]) ->
     def decode() -> dict[str, Any]:
         return {
             "codes": PackedCodes(codes.view().reshape(n, -1), "rows", bits, (n, k)),
-            "bits": widened(bits),
+            "bits": bits,
             "scales": scales.view().reshape(n, groups),
             "zeros": zero_points(),
             "group_index": scattered_groups(index, group_size, k),

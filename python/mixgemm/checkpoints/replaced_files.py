@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mixgemm.checkpoints.config import SETTINGS_FILES, find_file, read_model_config
-from mixgemm.checkpoints.foreign import MODELOPT_FILE, is_quantized_part
+from mixgemm.checkpoints.foreign import is_quantized_part
 from mixgemm.checkpoints.mixgemm_format import is_native
 from mixgemm.checkpoints.shards import (
     INDEX_FILE,
@@ -61,7 +61,7 @@ def old_config(folder: Path) -> dict[str, Any]:
 
 
 def settings_files(folder: Path) -> list[Path]:
-    found = (find_file(folder, name) for name in (*SETTINGS_FILES, MODELOPT_FILE))
+    found = (find_file(folder, name) for name in SETTINGS_FILES)
     return [file for file in found if file]
 
 

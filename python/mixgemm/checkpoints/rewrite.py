@@ -28,9 +28,17 @@ def rewrite(
     quantizer: Quantizer | None = None,
 ) -> None:
     _check_source_survives(source, destination.expanduser())
+    # Scales of activations lose their meaning with the config that called for them.
+    dropped = {
+        f"{layer.stack}_{part}" if layer.stack else f"{name}.{part}"
+        for name, layer in source.layers.items()
+        for part in layer.companions
+        if part != "bias"
+    }
+    tensors = {name: t for name, t in source.tensors.stored.items() if name not in dropped}
     work: list[tuple[Path, str, Layer | StoredTensor]] = [
         *((layer.parts[0].file, name, layer) for name, layer in source.layers.items()),
-        *((tensor.file, name, tensor) for name, tensor in source.tensors.stored.items()),
+        *((tensor.file, name, tensor) for name, tensor in tensors.items()),
     ]
     work.sort(key=lambda entry: entry[0])
     total = sum(stored.nbytes for *_, stored in work)

@@ -1,6 +1,16 @@
 """Telling apart the formats that are stored as safetensors."""
 
-from mixgemm.checkpoints import autoround, awq, compressed_tensors, foreign, gptq, mixgemm_format
+from mixgemm.checkpoints import (
+    autoround,
+    awq,
+    compressed_tensors,
+    foreign,
+    fp8,
+    gptq,
+    mixgemm_format,
+    modelopt,
+    mxfp4,
+)
 from mixgemm.checkpoints.config import Settings, read_settings
 from mixgemm.checkpoints.locate import Location
 from mixgemm.checkpoints.shards import Shard, merge, open_shards
@@ -11,9 +21,14 @@ _READERS = {
     "awq": awq.read_layers,
     "compressed-tensors": compressed_tensors.read_layers,
     "auto-round": autoround.read_layers,
+    "fp8": fp8.read_layers,
+    "mxfp4": mxfp4.read_layers,
+    "modelopt": modelopt.read_layers,
 }
 _OTHER_SPELLINGS = {
     "compressed_tensors": "compressed-tensors",
+    "modelopt_fp4": "modelopt",
+    "modelopt_mixed": "modelopt",
     "sparseml": "compressed-tensors",
     "auto_round": "auto-round",
     "intel/auto-round": "auto-round",
@@ -23,8 +38,8 @@ _OTHER_SPELLINGS = {
 def _method(settings: Settings) -> str:
     """Older configs name no method, but each tool has keys of its own."""
     if "quant_algo" in settings.values:
-        raise settings.error("this is an NVIDIA ModelOpt export, which is not supported")
-    if "config_groups" in settings.values:
+        implied = "modelopt"
+    elif "config_groups" in settings.values:
         implied = "compressed-tensors"
     else:
         implied = "awq" if {"zero_point", "version"} & settings.values.keys() else "gptq"
@@ -49,7 +64,7 @@ def read(location: Location) -> Contents:
     if any(map(mixgemm_format.is_native, shards)):
         return _read_native(shards, location)
     tensors, settings = merge(shards), read_settings(location.folder)
-    foreign.refuse_unsupported_schemes(tensors, location.folder)
+    foreign.refuse_unsupported_schemes(tensors)
     method = _method(settings) if settings else "float"
     if method == "mixgemm" and any(name.endswith(".codes") for name in tensors):
         return _read_native(shards, location)  # Another tool has dropped the files' metadata.
@@ -64,6 +79,9 @@ def read(location: Location) -> Contents:
     layout = f"the {method} layout that {settings.file.name} names"
     foreign.refuse_unread_layers(rest, f"not to one in {layout}")
     foreign.refuse_unknown_parts(rest, layers, foreign.enclosing_modules)
+    for tensor in filter(foreign.is_float8, rest.values()):
+        if len(tensor.shape) > 1:
+            raise tensor.error(f"holds {tensor.dtype.name} codes, but has no scales in {layout}")
     if not layers:
         raise settings.error(f"the config names {method}, but no tensor is in that layout")
     return Contents(method, layers, rest)

@@ -37,17 +37,26 @@ def check_rank(file: Path, name: str, shape: Sequence[object]) -> None:
 
 @dataclass(frozen=True)
 class StoredTensor:
-    """A tensor in a file. `view()` gives its values, perhaps as a read-only window on the file."""
+    """A tensor in a file. `view()` gives its values, perhaps as a read-only window on the file.
+
+    `read_slice` describes one index of the first axis, which can be read without the others.
+    """
 
     file: Path
     name: str
     dtype: np.dtype[Any]
     shape: Shape
     view: Callable[[], HostArray] = field(repr=False)
+    read_slice: Callable[[int], "StoredTensor"] | None = field(default=None, repr=False)
 
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
+
+    def slice(self, index: int) -> "StoredTensor":
+        if self.read_slice is None:
+            raise self.error("cannot be read in slices")
+        return self.read_slice(index)
 
     def error(self, cause: str) -> ValueError:
         return tensor_error(self.file, self.name, cause)
@@ -73,6 +82,8 @@ class Layer:
     """A quantized layer as stored. `decode()` reads it into keyword arguments of `from_codes`.
 
     `companions` names the other tensors that may lie beside it, less the layer's own name.
+    `quantize_input` is the rounding of activations that the checkpoint asks for, if `linear` has
+    it. `stack` names the stacked tensor of which the layer is one expert.
     """
 
     format: str
@@ -82,6 +93,8 @@ class Layer:
     parts: Sequence[StoredTensor] = field(repr=False)
     decode: Callable[[], dict[str, Any]] = field(repr=False)
     companions: Sequence[str] = field(default=("bias",), repr=False)
+    quantize_input: str | None = None
+    stack: str | None = None
 
     @property
     def nbytes(self) -> int:
@@ -156,12 +169,14 @@ class MappedFile:
         if min((offset, *shape)) < 0 or end > self.size:
             cause = f"of shape {list(shape)} ends at byte {end} of {self.size}"
             raise tensor_error(self.path, name, f"{cause}: the file is truncated or corrupt")
+        slice_bytes = math.prod(shape[1:]) * element.itemsize
         return StoredTensor(
             self.path,
             name,
             element,
             shape,
             lambda: self._map(offset, end).view(element).reshape(shape),
+            lambda index: self.tensor(name, element, shape[1:], offset + index * slice_bytes),
         )
 
     def _map(self, start: int, end: int) -> HostArray:

@@ -43,4 +43,6 @@ def run(args: argparse.Namespace) -> None:
     density = f", {8 * layer_bytes / weights:.2f} bits per weight" if weights else ""
     print(f"\nformat: {checkpoint.format}")
     print(f"quantized layers: {len(layers)}, {_size(layer_bytes)}{density}")
+    if modes := sorted({layer.quantize_input for layer in layers.values()} - {None}, key=str):
+        print(f"asks for quantize_input: {', '.join(map(str, modes))}")
     print(f"other tensors: {len(tensors)}, {_size(sum(t.nbytes for t in tensors.values()))}")

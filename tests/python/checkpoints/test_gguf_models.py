@@ -15,7 +15,8 @@ from mixgemm.cli import main
 gguf = pytest.importorskip("gguf")
 Type = gguf.GGMLQuantizationType
 
-FLOAT16_FIELDS = {"Q4_0": [0], "Q4_1": [0, 2], "Q8_0": [0], "Q4_K": [0, 2], "Q6_K": [208]}
+FLOAT16_FIELDS = {"Q4_0": [0], "Q4_1": [0, 2], "Q5_0": [0], "Q5_1": [0, 2], "Q8_0": [0]}
+FLOAT16_FIELDS |= {"Q2_K": [80, 82], "Q3_K": [108], "Q4_K": [0, 2], "Q5_K": [0, 2], "Q6_K": [208]}
 
 
 def random_blocks(kind, n=5, k=512):
@@ -54,6 +55,43 @@ def test_each_tensor_has_its_own_type(tmp_path, alignment, device):
         assert_array_equal(weight.dequantize(), gguf.dequantize(blocks, Type[kind]))
     assert_array_equal(checkpoint.tensors["norm.weight"], norm)
     assert_array_equal(checkpoint.tensors["table.weight"], table, strict=True)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("kind", FLOAT16_FIELDS)
+def test_a_layer_keeps_its_width_and_its_size(tmp_path, kind, device):
+    blocks = random_blocks(kind, 128, 2048)
+    weight = mg.load(write(tmp_path / "m.gguf", {"w.weight": (kind, blocks)}), device=device)["w"]
+    assert weight.bits == int(kind[1])
+    assert ("super_scales" in weight.to_codes()) == kind.endswith("K")
+    assert weight.nbytes <= 1.03 * blocks.nbytes
+
+
+@pytest.mark.parametrize(
+    ("kind", "shape"),
+    [(kind, (4, -1)) for kind in ("IQ4_NL", "IQ4_XS", "IQ2_XXS", "TQ1_0", "MXFP4")]
+    + [("Q4_0", (-1,)), ("Q4_0", (2, 2, -1))],
+)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # Random bytes make some scales infinite.
+def test_other_types_and_shapes_are_floats_with_a_notice(tmp_path, kind, shape):
+    blocks = random_blocks(kind, 4).reshape(shape)
+    tensors = {"a.weight": (kind, blocks), "b.weight": ("Q4_0", random_blocks("Q4_0"))}
+    with pytest.warns(UserWarning, match=f"1 of type {kind}.*as floats"):
+        checkpoint = mg.load(write(tmp_path / "m.gguf", tensors), device="cpu")
+    assert list(checkpoint) == ["b"]
+    assert_array_equal(checkpoint.tensors["a.weight"], gguf.dequantize(blocks, Type[kind]))
+
+
+def test_stacked_experts_are_one_layer_each(tmp_path):
+    blocks, name = random_blocks("Q4_K", 12).reshape(3, 4, -1), "blk.0.ffn_up_exps"
+    tensors = {f"{name}.weight": ("Q4_K", blocks), f"{name}.bias": ("F32", np.ones((3, 4), "f4"))}
+    checkpoint = mg.load(write(tmp_path / "m.gguf", tensors), device="cpu")
+    assert list(checkpoint) == [f"{name}.{expert}" for expert in range(3)]
+    values = [weight.dequantize() for weight in checkpoint.values()]
+    assert_array_equal(values, gguf.dequantize(blocks, Type.Q4_K))
+    tensors[f"{name}.scale"] = "F32", np.ones(3, np.float32)
+    with pytest.raises(ValueError, match=r"exps\.scale' is no part of a Q4_K layer"):
+        mg.load(write(tmp_path / "scaled.gguf", tensors), device="cpu")
 
 
 def test_a_split_model_loads_from_its_folder_or_any_part(tmp_path):
@@ -106,8 +144,7 @@ def test_metadata_of_every_type_is_read_as_the_gguf_package_reads_it(tmp_path):
 @pytest.mark.parametrize(
     ("kind", "data", "options", "message"),
     [
-        ("Q5_K", random_blocks("Q5_K"), {}, r"'w\.weight' has type Q5_K"),
-        ("Q4_0", random_blocks("Q4_0", 4).reshape(2, 2, -1), {}, r"\[2, 2, 512\].*a matrix"),
+        ("Q8_K", random_blocks("Q8_K"), {}, r"'w\.weight' has type Q8_K"),
         ("F32", np.ones(4, np.float32), {"endianess": gguf.GGUFEndian.BIG}, "big-endian"),
     ],
 )

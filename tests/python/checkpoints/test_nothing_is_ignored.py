@@ -138,11 +138,14 @@ def test_other_schemes_are_refused_by_name(tmp_path, parts, scheme, beside_gptq)
         mg.load(tmp_path, device="cpu")
 
 
-@pytest.mark.parametrize("file", ["hf_quant_config.json", "config.json"])
-def test_modelopt_is_known_by_its_config(tmp_path, file):
+@pytest.mark.parametrize(
+    ("file", "key"),
+    [("hf_quant_config.json", "quantization"), ("config.json", "quantization_config")],
+)
+def test_modelopts_integer_formats_are_refused(tmp_path, file, key):
     write_model(tmp_path, {"a.weight": BYTES.view(np.int8), "a.weight_scale": ONE})
-    (tmp_path / file).write_text('{"quantization_config": {"quant_algo": "W8A8_SQ_PER_CHANNEL"}}')
-    with pytest.raises(ValueError, match="ModelOpt"):
+    (tmp_path / file).write_text(json.dumps({key: {"quant_algo": "W8A8_SQ_PER_CHANNEL"}}))
+    with pytest.raises(ValueError, match="quant_algo 'w8a8_sq_per_channel' is not supported"):
         mg.load(tmp_path, device="cpu")
 
 

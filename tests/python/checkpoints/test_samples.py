@@ -10,7 +10,6 @@ import pytest
 from checkpoint_samples import DAMAGED, DEVICES, NAMES, SAMPLES, expected, need_reader, values
 
 import mixgemm as mg
-from mixgemm.checkpoints.bit_streams import widened
 from mixgemm.checkpoints.gguf_blocks import BLOCK_TYPES
 
 pytestmark = pytest.mark.filterwarnings("error", f"ignore:.*{DAMAGED}.*look damaged")
@@ -33,7 +32,7 @@ def gpu_weight(name):
     size = n * k // (256 if name.endswith("k") else 32) * block.block_bytes
     rows = np.fromfile(SAMPLES / name / "model.gguf", np.uint8)[-size:].reshape(n, -1)
     return mg.QuantizedWeight.from_codes(
-        **block.decode(rows), bits=widened(block.bits), group_size=block.group_size, device="cuda"
+        **block.decode(rows), group_size=block.group_size, device="cuda"
     )
 
 
@@ -56,7 +55,7 @@ def test_a_checkpoint_maps_layers_and_keeps_the_rest_in_tensors():
     checkpoint = mg.load(SAMPLES / "gptq_v1_3bit_asym" / "model.safetensors", device="cpu")
     assert list(checkpoint) == ["layer"]
     assert "layer.bias" not in checkpoint
-    assert checkpoint["layer"].bits == 4
+    assert checkpoint["layer"].bits == 3
     assert checkpoint.layers["layer"].bits == 3
     assert list(checkpoint.tensors) == ["layer.bias"]
     assert checkpoint.tensors["layer.bias"].shape == (64,)
