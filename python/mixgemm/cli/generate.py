@@ -7,6 +7,7 @@ import argparse
 import math
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from mixgemm.cli.options import add_format_arguments, add_input_argument, scheme_of
@@ -15,7 +16,7 @@ from mixgemm.weights.schemes import DEFAULT_BITS, DEFAULT_GROUP_SIZE
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a folder, or a Hugging Face model's name")
+    add("model", metavar="MODEL", help="a folder, a GGUF file, or a Hugging Face model's name")
     # With nargs="?", argparse would refuse a prompt that comes after an option.
     add("prompt", metavar="[PROMPT]", help="leave it out to chat").required = False
     add("--chat", action="store_true", help="after PROMPT, go on with a message per line of input")
@@ -25,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--top-k", type=int, metavar="K", help="sample among the K likeliest tokens; 0 for all")
     add("--top-p", type=float, metavar="P", help="sample among the likeliest that add up to P")
     add("--raw", action="store_true", help="continue the text instead of using the chat template")
+    add("--filename", help="the file to read, if MODEL holds several models")
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N (default: %(default)s)")
     add_format_arguments(parser)
     add_input_argument(parser)
@@ -36,11 +38,13 @@ def run(args: argparse.Namespace) -> None:
     from mixgemm.checkpoints.optional import require
 
     require("torch", "torch")
-    transformers = require("transformers", "torch")
+    require("transformers", "torch")
     from mixgemm.torch import from_pretrained
 
-    model = from_pretrained(args.model, device=args.device, **_chosen_format(args))
-    tokenizer = transformers.AutoTokenizer.from_pretrained(model.name_or_path)
+    model = from_pretrained(
+        args.model, device=args.device, filename=args.filename, **_chosen_format(args)
+    )
+    tokenizer = _tokenizer(model.name_or_path)
     if tokenizer.chat_template is None and (is_chat or args.system):
         raise ValueError(f"{args.model} has no chat template; give a PROMPT for it to continue")
     history = [{"role": "system", "content": args.system}] if args.system else []
@@ -82,6 +86,15 @@ def _chosen_format(args: argparse.Namespace) -> dict[str, Any]:
         "quantize_input": (args.quantize_input, None),
     }
     return {key: given for key, (given, default) in given_and_default.items() if given != default}
+
+
+def _tokenizer(source: str) -> Any:
+    from transformers import AutoTokenizer
+
+    from mixgemm.torch.gguf.model import read_tokenizer
+
+    is_gguf = Path(source).is_file()  # Other models are named after a folder or a repository.
+    return read_tokenizer(Path(source)) if is_gguf else AutoTokenizer.from_pretrained(source)
 
 
 def _messages(first: str | None, is_chat: bool) -> Iterator[str]:

@@ -25,15 +25,16 @@ def from_pretrained(
     quantize_input: str | None = "saved",
     **options: Any,
 ) -> Any:
-    """Loads a float, GPTQ, AWQ, compressed-tensors or mixgemm model onto `device`, quantized.
+    """Loads a float model, or any safetensors or GGUF one that `mixgemm.load` reads, quantized.
 
     A float checkpoint is quantized a layer at a time, and takes `quantize_model`'s `bits`,
     `group_size`, `symmetric`, `format` and `skip`. Other options, such as `revision`, `dtype` and a
     config's fields, go to transformers.
     """
     require("transformers", "torch")
+    from mixgemm.torch.gguf import model as gguf_model
     from mixgemm.torch.quantizer import QUANTIZE_INPUT_KEY, MixgemmConfig
-    from mixgemm.torch.sources import model_class
+    from mixgemm.torch.sources import model_class, providing
 
     if "device_map" in options:
         raise TypeError(f"device_map={options['device_map']!r}: name one device with device=")
@@ -48,7 +49,10 @@ def from_pretrained(
             f"{name_or_path} is already quantized ({checkpoint.format}); "
             f"leave out {', '.join(format)}"
         )
-    config, options = _config(source, checkpoint, options)
+    if source is None:
+        checkpoint, config, options = gguf_model.prepare(checkpoint, options)
+    else:
+        config, options = _config(source, checkpoint, options)
     if quantize_input == "saved":
         quantize_input = given.quantize_input or getattr(config, QUANTIZE_INPUT_KEY, None)
     place = given.device if device == "auto" and given.device else device
@@ -61,9 +65,12 @@ def from_pretrained(
     else:
         options["quantization_config"] = method
 
-    model, report = model_class(config, options.get("trust_remote_code")).from_pretrained(
-        source, config=config, output_loading_info=True, **options
-    )
+    with providing(checkpoint):
+        model, report = model_class(config, options.get("trust_remote_code")).from_pretrained(
+            source, config=config, output_loading_info=True, **options
+        )
+    if source is None:
+        model.name_or_path = model.config.name_or_path = str(checkpoint.files[0])
     vars(model.config).pop("transformers_weights", None)
     _reject_incomplete(report, checkpoint, name_or_path)
     return (model, report) if wants_report else model
@@ -98,15 +105,21 @@ def save_pretrained(model: Any, path: str | os.PathLike[str], *, overwrite: bool
 
 def _locate(
     name_or_path: str | os.PathLike[str], options: dict[str, Any]
-) -> tuple[str, Checkpoint]:
-    """What to call the model to transformers, which takes a hub name or a folder but no file."""
+) -> tuple[str | None, Checkpoint]:
+    """What to call the model to transformers, which takes a hub name or a folder but no file.
+
+    That is None for a GGUF file, whose tensors transformers would expand.
+    """
     location = {key: options[key] for key in _LOCATION if options.get(key) is not None}
-    filename = options.pop("filename", None)
+    filename = options.pop("filename", None) or options.pop("gguf_file", None)
     if variant := options.get("variant"):
         filename = f"model.{variant}.safetensors"
     checkpoint = load(name_or_path, device="cpu", filename=filename, **location)
-    if checkpoint.format in ("gguf", "onnx") or not (checkpoint.config or options.get("config")):
-        raise ValueError(f"{name_or_path}: a model needs safetensors files beside a config.json")
+    if checkpoint.format == "gguf":
+        options.pop("subfolder", None)
+        return None, checkpoint
+    if checkpoint.format == "onnx" or not (checkpoint.config or options.get("config")):
+        raise ValueError(f"{name_or_path}: a model needs GGUF, or safetensors beside a config.json")
     if not Path(name_or_path).expanduser().exists():
         return str(name_or_path), checkpoint
     options.pop("subfolder", None)

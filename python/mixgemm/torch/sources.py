@@ -1,6 +1,8 @@
 """Agreeing with transformers on a checkpoint's files and on its model's class."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,7 @@ _OTHERS = {
     "AutoModelForCausalLM": "MODEL_FOR_CAUSAL_LM_MAPPING",
     "AutoModelForImageTextToText": "MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING",
 }
+_provided: ContextVar[Checkpoint | None] = ContextVar("checkpoint", default=None)
 
 
 def entry_of(files: Sequence[Path]) -> Path:
@@ -29,8 +32,20 @@ def entry_of(files: Sequence[Path]) -> Path:
     return files[0]
 
 
+@contextmanager
+def providing(checkpoint: Checkpoint) -> Iterator[None]:
+    """Hands the quantizer an open checkpoint, which transformers has no option for."""
+    token = _provided.set(checkpoint)
+    try:
+        yield
+    finally:
+        _provided.reset(token)
+
+
 def checkpoint_of(files: Sequence[str]) -> Checkpoint | None:
     """The checkpoint in the files that transformers chose; None unless they are safetensors."""
+    if (provided := _provided.get()) is not None:
+        return provided
     if not files or not str(files[0]).endswith(".safetensors"):
         return None
     return load(entry_of([Path(file) for file in files]), device="cpu")
