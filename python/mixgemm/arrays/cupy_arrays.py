@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
@@ -13,7 +12,7 @@ import numpy as np
 
 from mixgemm.arrays.devices import CPU, native
 from mixgemm.arrays.dtypes import dtype_name, numpy_dtype
-from mixgemm.arrays.framework import Array, Framework, HostArray
+from mixgemm.arrays.framework import Allocator, Array, Framework, HostArray
 from mixgemm.arrays.numpy_arrays import download
 from mixgemm.arrays.view import View
 
@@ -31,11 +30,12 @@ class CupyFramework(Framework):
         memory = array.data
         return array.shape, array.strides, array.dtype, memory.device_id, memory.ptr & 15
 
-    def allocator(self, shape: tuple[int, ...], dtype: str, device: int) -> Callable[[], Array]:
-        general = super().allocator(shape, dtype, device)
-        here = partial(cupy.ndarray, shape, numpy_dtype(dtype))
-        current_device = cupy.cuda.runtime.getDevice
-        return lambda: here() if current_device() == device else general()
+    def allocator(self, dtype: str, device: int) -> Allocator:
+        general, element = super().allocator(dtype, device), numpy_dtype(dtype)
+        direct, current_device = cupy.ndarray, cupy.cuda.runtime.getDevice
+        return lambda shape, strides: (
+            direct(shape, element) if current_device() == device else general(shape, strides)
+        )
 
     def stream_reader(self, device: int) -> Callable[[], int]:
         current_stream = cupy.cuda.get_current_stream

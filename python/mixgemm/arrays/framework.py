@@ -16,6 +16,8 @@ Array: TypeAlias = Any
 HostArray: TypeAlias = np.ndarray[Any, Any]
 
 LEGACY_STREAM = 1  # cudaStreamLegacy, the other handle of stream 0
+# Takes a shape and its dense strides in elements, which the caller works out once.
+Allocator: TypeAlias = Callable[[tuple[int, ...], tuple[int, ...]], Array]
 
 
 class Framework(ABC):
@@ -28,11 +30,11 @@ class Framework(ABC):
     def fingerprint(array: Array) -> tuple[Hashable, ...]:
         """An array's shape, its strides, and the rest of its view, with its address's alignment."""
 
-    def allocator(self, shape: tuple[int, ...], dtype: str, device: int) -> Callable[[], Array]:
-        return partial(self.empty, shape, dtype, device)
+    def allocator(self, dtype: str, device: int) -> Allocator:
+        return lambda shape, strides: self.empty(shape, dtype, device)
 
-    def scratch_allocator(self, nbytes: int, device: int) -> Callable[[], Array]:
-        return partial(self.scratch, (nbytes,), "uint8", device)
+    def scratch_allocator(self, device: int) -> Allocator:
+        return lambda shape, strides: self.scratch(shape, "uint8", device)
 
     def stream_reader(self, device: int) -> Callable[[], int]:
         return partial(self.current_stream, device)

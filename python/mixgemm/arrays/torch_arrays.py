@@ -9,8 +9,8 @@ import torch
 
 from mixgemm.arrays.devices import CPU
 from mixgemm.arrays.dtypes import FLOAT8_TYPES, dtype_name, numpy_dtype
-from mixgemm.arrays.framework import Array, Framework, HostArray
-from mixgemm.arrays.view import View, dense_strides
+from mixgemm.arrays.framework import Allocator, Array, Framework, HostArray
+from mixgemm.arrays.view import View
 
 # PyTorch does not know ml_dtypes' types, so they cross to and from NumPy as integers.
 _CARRIERS = {"bfloat16": "int16", **dict.fromkeys(FLOAT8_TYPES, "uint8")}
@@ -34,19 +34,23 @@ class TorchFramework(Framework):
         )
 
     # The private names below save microseconds on every call. Each has a public fallback.
-    def allocator(self, shape: tuple[int, ...], dtype: str, device: int) -> Callable[[], Array]:
+    def allocator(self, dtype: str, device: int) -> Allocator:
         """Skips the dispatcher as compiled PyTorch code does, where this release allows it."""
-        general = super().allocator(shape, dtype, device)
+        general = super().allocator(dtype, device)
         guards = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
         direct = getattr(guards, "_empty_strided_cuda", None)
         if direct is None:
             return general
-        here = partial(direct, shape, dense_strides(shape, 1), getattr(torch, dtype))
+        element = getattr(torch, dtype)
         current_device = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
-        return lambda: here() if current_device() == device else general()
+        return lambda shape, strides: (
+            direct(shape, strides, element)
+            if current_device() == device
+            else general(shape, strides)
+        )
 
-    def scratch_allocator(self, nbytes: int, device: int) -> Callable[[], Array]:
-        return self.allocator((nbytes,), "uint8", device)
+    def scratch_allocator(self, device: int) -> Allocator:
+        return self.allocator("uint8", device)
 
     def stream_reader(self, device: int) -> Callable[[], int]:
         direct = getattr(torch._C, "_cuda_getCurrentRawStream", None)

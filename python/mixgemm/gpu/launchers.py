@@ -4,8 +4,10 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from mixgemm.arrays import Array, Framework, View
+from mixgemm.arrays import Array, View
 from mixgemm.arrays.quantized_activations import QuantizedActivations, storage_of
+from mixgemm.arrays.view import dense_strides
+from mixgemm.dispatch.call import Call
 from mixgemm.gpu.gemms import Gemms
 
 # Takes x, the weight's address, bias, residual, out and stream. Gives the result, or None without
@@ -22,60 +24,81 @@ class Matrices(NamedTuple):
     out: View | None
 
 
-class PlannedCall(NamedTuple):
-    """A checked call whose arrays the kernels can address."""
+class PlannedCall:
+    """A checked call whose arrays the kernels can address, and all that its launches share."""
 
-    plan: Any  # the native Linear
-    gemms: Gemms
-    framework: Framework
-    matrices: Matrices
-    weight_bytes: int
-    columns: int  # of the result
-    dtype: str  # of the result
+    def __init__(self, call: Call, plan: Any, gemms: Gemms, matrices: Matrices) -> None:
+        framework, device = call.framework, call.device
+        self.plan, self.gemms, self.matrices, self.framework = plan, gemms, matrices, framework
+        self.weight_bytes, self.columns = call.weight.nbytes, call.shape[-1]
+        self.takes_codes = isinstance(call.x, QuantizedActivations)
+        self.pointer = framework.pointer
+        self.allocate = framework.allocator(call.dtype, device)
+        self.allocate_scratch = framework.scratch_allocator(device)
+        self.current_stream = framework.stream_reader(device)
 
     def launcher(self, leading: tuple[int, ...]) -> Launcher:
         """For x of these leading dimensions."""
-        m, framework, device = math.prod(leading), self.framework, self.matrices.x.device
-        plan = self.plan.resized(m, *self.gemms.for_rows(m))
-        launch_plan, pointer, mark_written = plan.launch, framework.pointer, framework.mark_written
-        allocate = framework.allocator((*leading, self.columns), self.dtype, device)
-        scratch_bytes = plan.scratch_bytes
-        allocate_scratch = scratch_bytes and framework.scratch_allocator(scratch_bytes, device)
-        current_stream = framework.stream_reader(device)
-        is_clear = _alias_test(self.matrices, m, self.weight_bytes)
+        launch = _SizedCall(self, leading).launch
+        return _taking_codes(launch, self.pointer) if self.takes_codes else launch
 
-        def launch(
-            x: Array,
-            weight: int,
-            bias: Array,
-            residual: Array,
-            out: Array,
-            stream: object,
-            checked: bool = False,
-            x_scales: int = 0,
-        ) -> Array | None:
-            if stream is not None:
-                with framework.on_stream(device, stream):
-                    return launch(x, weight, bias, residual, out, None, checked, x_scales)
-            x_at = pointer(x)
-            bias_at = 0 if bias is None else pointer(bias)
-            residual_at = 0 if residual is None else pointer(residual)
-            if out is None:
-                out = allocate()
-                out_at = pointer(out)
-            else:
-                out_at = pointer(out)
-                if not (checked or is_clear(out_at, x_at, weight, bias_at, residual_at)):
-                    return None
-                mark_written(out)
-            scratch = allocate_scratch() if allocate_scratch else None
-            scratch_at = 0 if scratch is None else pointer(scratch)
-            launched = launch_plan(
-                weight, x_at, x_scales, bias_at, residual_at, out_at, scratch_at, current_stream()
-            )
-            return out if launched else None
 
-        return launch if self.matrices.x.itemsize > 1 else _taking_codes(launch, pointer)
+class _SizedCall:
+    """A server makes thousands of these, so each is one small object for the GC to visit."""
+
+    __slots__ = ("_is_clear", "_plan", "_planned", "_scratch_bytes", "_shape", "_strides")
+
+    def __init__(self, planned: PlannedCall, leading: tuple[int, ...]) -> None:
+        m = math.prod(leading)
+        self._planned = planned
+        self._plan = planned.plan.resized(m, *planned.gemms.for_rows(m))
+        self._scratch_bytes = self._plan.scratch_bytes
+        self._shape = (*leading, planned.columns)
+        self._strides = dense_strides(self._shape, 1)
+        self._is_clear = _alias_test(planned.matrices, m, planned.weight_bytes)
+
+    def launch(
+        self,
+        x: Array,
+        weight: int,
+        bias: Array,
+        residual: Array,
+        out: Array,
+        stream: object,
+        checked: bool = False,
+        x_scales: int = 0,
+    ) -> Array | None:
+        planned = self._planned
+        if stream is not None:
+            with planned.framework.on_stream(planned.matrices.x.device, stream):
+                return self.launch(x, weight, bias, residual, out, None, checked, x_scales)
+        pointer = planned.pointer
+        x_at = pointer(x)
+        bias_at = 0 if bias is None else pointer(bias)
+        residual_at = 0 if residual is None else pointer(residual)
+        if out is None:
+            out = planned.allocate(self._shape, self._strides)
+            out_at = pointer(out)
+        else:
+            out_at = pointer(out)
+            if not (checked or self._is_clear(out_at, x_at, weight, bias_at, residual_at)):
+                return None
+            planned.framework.mark_written(out)
+        scratch_at = 0
+        if self._scratch_bytes:
+            scratch = planned.allocate_scratch((self._scratch_bytes,), (1,))
+            scratch_at = pointer(scratch)
+        launched = self._plan.launch(
+            weight,
+            x_at,
+            x_scales,
+            bias_at,
+            residual_at,
+            out_at,
+            scratch_at,
+            planned.current_stream(),
+        )
+        return out if launched else None
 
 
 def _taking_codes(launch: Launcher, pointer: Callable[[Array], int]) -> Launcher:
@@ -91,7 +114,7 @@ def _alias_test(matrices: Matrices, m: int, weight_bytes: int) -> Callable[..., 
     """Tells from their addresses alone that out is apart from the inputs, or is the residual."""
     x, bias, residual, out = matrices
     if out is None:
-        return lambda *addresses: True
+        return _always
     out_start, out_end = _span(out, m)
 
     def near(start: int, end: int) -> range:
@@ -110,6 +133,10 @@ def _alias_test(matrices: Matrices, m: int, weight_bytes: int) -> Callable[..., 
             or (out - residual in near_residual and not (alike and out == residual))
         )
     )
+
+
+def _always(*addresses: int) -> bool:
+    return True
 
 
 def _span(matrix: View, rows: int) -> tuple[int, int]:

@@ -80,7 +80,6 @@ def _plan(call: Call, matrices: Matrices) -> PlannedCall:
     readable = native().kernels_can_read(weight, matrices.x, k)
     gemms = Gemms(*problem_of(call), call.device, call.tile, readable)
     gemm, fuses = gemms.for_rows(call.m)
-    columns = call.shape[-1]
     plan = native().Linear(
         weight=weight,
         gemm=gemm,
@@ -92,11 +91,9 @@ def _plan(call: Call, matrices: Matrices) -> PlannedCall:
         activation=call.activation,
         gated=call.gated,
         residual=matrices.residual,
-        out=matrices.out or View.dense(0, (call.m, columns), call.dtype, call.device),
+        out=matrices.out or View.dense(0, (call.m, call.shape[-1]), call.dtype, call.device),
     )
-    return PlannedCall(
-        plan, gemms, call.framework, matrices, call.weight.nbytes, columns, call.dtype
-    )
+    return PlannedCall(call, plan, gemms, matrices)
 
 
 def _addressable_input(x: Array | QuantizedActivations) -> tuple[Any, View]:
