@@ -65,8 +65,9 @@ Enum parse_name(const Name& name, const std::array<std::string_view, N>& names) 
   return static_cast<Enum>(found - names.begin());
 }
 
-inline constexpr auto kScalarNames = std::to_array<std::string_view>(
-    {"", "uint8", "int8", "int32", "float16", "bfloat16", "float32", "float64"});
+inline constexpr auto kScalarNames =
+    std::to_array<std::string_view>({"", "uint8", "int8", "int32", "float16", "bfloat16", "float32",
+                                     "float64", "float8_e8m0fnu", "float8_e4m3fn"});
 
 inline Scalar scalar_named(const Name& name) { return parse_name<Scalar>(name, kScalarNames); }
 

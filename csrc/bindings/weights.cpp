@@ -9,6 +9,10 @@ namespace {
 using namespace py::literals;
 using Table = std::optional<View>;
 
+CodeType code_type_named(const Name& name) {
+  return parse_name<CodeType>(name, std::to_array<std::string_view>({"int", "e2m1", "e4m3"}));
+}
+
 WeightStorage make_storage(int n, int k, int bits, int group_size, const Name& scales,
                            const Name& zeros, const Name& offsets, bool small_bfloat16_scales,
                            bool gathered, bool regrouped) {
@@ -76,10 +80,11 @@ void find_ranges(const View& values, int group_size, const View& lows, const Vie
   find_weight_ranges(encoding, as_stream(stream));
 }
 
-void encode(const View& values, int group_size, int bits, const View& scales, const Table& zeros,
-            const View& codes, int device, uintptr_t stream) {
+void encode(const View& values, int group_size, int bits, const Name& code_type, const View& scales,
+            const Table& zeros, const View& codes, int device, uintptr_t stream) {
   WeightEncoding encoding = encoding_of(values, group_size);
   encoding.bits = bits;
+  encoding.code_type = code_type_named(code_type);
   encoding.scales = matrix_of(scales);
   encoding.zeros = matrix_of(zeros);
   encoding.codes = matrix_of(codes);

@@ -72,6 +72,7 @@ struct WeightConversion {
 struct WeightEncoding {
   Matrix values;
   int n, k, bits, group_size;
+  CodeType code_type;
   Matrix lows, highs;    // float32 [n][groups], from the first pass
   Matrix scales, zeros;  // [n][groups], chosen between the passes
   Matrix codes;          // uint8 [n][k], from the second

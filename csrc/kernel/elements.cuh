@@ -3,6 +3,7 @@
 
 #include "arch/simt.cuh"
 #include "core/matrix.h"
+#include "kernel/small_floats.cuh"
 #include "warp/convert.cuh"
 
 namespace mixgemm {
@@ -14,16 +15,16 @@ __device__ inline int64_t global_thread() { return int64_t{blockIdx.x} * blockDi
 
 __device__ inline bool is_finite(float value) { return fabsf(value) < INFINITY; }
 
-// `type` is uint8 or any floating-point type.
+// `type` is a byte or any floating-point type.
 __device__ inline float load_element(const void* array, int64_t index, Scalar type) {
-  if (type == Scalar::kUint8) return static_cast<const uint8_t*>(array)[index];
+  if (size_of(type) == 1) return byte_value(static_cast<const uint8_t*>(array)[index], type);
   if (type == Scalar::kFloat64) return static_cast<float>(static_cast<const double*>(array)[index]);
   return load_float(array, index, type);
 }
 
 __device__ inline void store_element(void* array, int64_t index, Scalar type, float value) {
-  if (type == Scalar::kUint8)
-    static_cast<uint8_t*>(array)[index] = static_cast<uint8_t>(value);
+  if (size_of(type) == 1)
+    static_cast<uint8_t*>(array)[index] = byte_of(value, type);
   else if (type == Scalar::kFloat64)
     static_cast<double*>(array)[index] = value;
   else

@@ -27,6 +27,13 @@ static __global__ void find_ranges_kernel(const __grid_constant__ WeightEncoding
   }
 }
 
+// The nearest code, or on a tie the even one.
+__device__ inline uint8_t encode(const WeightEncoding& e, float quotient, float zero) {
+  if (e.code_type == CodeType::kE2m1) return round_to_e2m1(quotient);
+  if (e.code_type == CodeType::kE4m3) return arch::pack_e4m3_pair(quotient, 0);
+  return static_cast<uint8_t>(fminf(fmaxf(zero + rintf(quotient), 0), (1 << e.bits) - 1));
+}
+
 // One thread per step, which no group boundary crosses.
 static __global__ void encode_kernel(const __grid_constant__ WeightEncoding e) {
   const int steps = ceil_div(e.k, kStepDepth);
@@ -37,8 +44,8 @@ static __global__ void encode_kernel(const __grid_constant__ WeightEncoding e) {
   const float zero = e.zeros.present() ? load_element(e.zeros, row, group) : 1 << (e.bits - 1);
   for (int column = first; column < min(first + kStepDepth, e.k); ++column) {
     const float value = load_element(e.values, row, column);
-    const float code = zero + (scale == 0 ? 0 : rintf(arch::divide(value, scale)));
-    store_element(e.codes, row, column, fminf(fmaxf(code, 0), (1 << e.bits) - 1));
+    const float quotient = arch::divide(value, scale == 0 ? INFINITY : scale);
+    e.codes.at<uint8_t>(row, column) = encode(e, quotient, zero);
   }
 }
 

@@ -137,6 +137,59 @@ def test_unlike_scales_are_joined_and_unlike_codes_are_not(device):
         mg.concatenate([joined, integers])
 
 
+@pytest.mark.parametrize("name", ["nvfp4", "fp8_block", "q3_k", "q4_k"])
+def test_experts_of_one_code_type_stack_whatever_their_scales(device, name):
+    rng = np.random.default_rng(0)
+    parts = [arguments_of(name, 32, 512, seed) for seed in range(2)]
+    parts.append(
+        {
+            "nvfp4": parts[0] | {"global_scale": rng.random(32, np.float32)},
+            "fp8_block": random_float_codes(rng, 32, 512, "e4m3", 128, np.float32),
+            "q3_k": random_codes(rng, 32, 512, 3, "g16_fp32"),
+            "q4_k": random_codes(rng, 32, 512, 4, "g32_offsets"),
+        }[name]
+    )
+    weights = [from_codes(**part, device=device) for part in parts]
+    assert mg.QuantizedExperts.stack(weights[:2])[1].nbytes == weights[1].nbytes
+    for order in [0, 1, 2], [2, 0, 1]:
+        experts = mg.QuantizedExperts.stack([weights[e] for e in order])
+        for position, e in enumerate(order):
+            assert np.array_equal(experts[position].dequantize(), values_of(**parts[e]))
+
+
+@pytest.mark.parametrize("bits", range(2, 7))
+def test_two_level_values_are_the_gguf_packages(device, bits):
+    """The codes and sub-scales come from the package too, by setting each block's other fields."""
+    gguf = pytest.importorskip("gguf")
+    kind, rng = gguf.GGMLQuantizationType[f"Q{bits}_K"], np.random.default_rng(0)
+    blocks = rng.integers(0, 256, (6, gguf.GGML_QUANT_SIZES[kind][1]), np.uint8)
+    arguments = arguments_of(f"q{bits}_k", 3, 512)
+    supers = {2: np.s_[80:84], 3: np.s_[108:110], 6: np.s_[208:210]}.get(bits, np.s_[0:4])
+    sub_scales = {2: np.s_[0:16], 3: np.s_[96:108], 6: np.s_[192:208]}.get(bits, np.s_[4:16])
+    code_bytes = np.ones(blocks.shape[1], bool)
+    code_bytes[supers] = code_bytes[sub_scales] = False
+
+    def decode(d, dmin, codes=None, scales=None):
+        changed = blocks.copy()
+        pair = np.stack([np.broadcast_to(np.float16(x), (3, 2)).ravel() for x in (d, dmin)], 1)
+        changed[:, supers] = pair.view(np.uint8)[:, : supers.stop - supers.start]
+        if codes is not None:
+            changed[:, code_bytes] = codes
+        if scales is not None:
+            changed[:, sub_scales] = scales
+        return gguf.dequantize(changed.reshape(3, -1), kind)
+
+    step, zero = arguments["group_size"], 0 if "offsets" in arguments else 1 << bits - 1
+    top = (1 << bits) - 1 - zero
+    arguments["scales"][...] = decode(1, 0, codes=255)[:, ::step] / top
+    levels = decode(1, 0, scales=255) / decode(1, 0, codes=255, scales=255) * top
+    arguments["codes"][...] = levels + zero
+    if "offsets" in arguments:
+        arguments["offsets"][...] = decode(0, -1)[:, ::step]
+    expected = decode(arguments["super_scales"], -arguments.get("super_offsets", 0))
+    assert same_bits(from_codes(**arguments, device=device).dequantize(), expected)
+
+
 def filled(columns, value, dtype):
     return np.full((4, columns), value, dtype)
 

@@ -2,6 +2,7 @@
 
 from mixgemm.arrays import Array, HostArray, download, framework_of, native, view_of
 from mixgemm.arrays.copies import stage
+from mixgemm.weights.code_types import FLOAT_CODES
 from mixgemm.weights.plain import count_groups
 
 
@@ -25,12 +26,21 @@ class GpuEncoder:
         return download(lows, self._stream), download(highs, self._stream)
 
     def encode(self, scales: HostArray, zeros: HostArray | None, bits: int) -> Array:
+        return self._encode(scales, zeros, bits, "int")
+
+    def encode_floats(self, steps: HostArray, code_type: str) -> Array:
+        return self._encode(steps, None, FLOAT_CODES[code_type].bits, code_type)
+
+    def _encode(
+        self, scales: HostArray, zeros: HostArray | None, bits: int, code_type: str
+    ) -> Array:
         _staging, views = stage({"scales": scales, "zeros": zeros}, self._framework, self._device)
         codes = self._framework.empty(self._w.shape, "uint8", self._device)
         native().encode_weight(
             self._w,
             self._group_size,
             bits,
+            code_type,
             views["scales"],
             views.get("zeros"),
             view_of(codes),

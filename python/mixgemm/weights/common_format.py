@@ -6,13 +6,13 @@ from typing import Any
 
 from mixgemm.arrays import CPU, Array, Framework
 from mixgemm.arrays.copies import constant, join
-from mixgemm.weights import gpu_storage
+from mixgemm.weights import cpu_storage, gpu_storage
 from mixgemm.weights.joining import common_type, implied_value
 from mixgemm.weights.layout import WeightLayout
 from mixgemm.weights.packing import Findings, plan_packing
 from mixgemm.weights.plain import GROUP_TABLES, PlainWeight
 from mixgemm.weights.regrouping import Regrouping, lay_out
-from mixgemm.weights.weight import QuantizedWeight, pack_weight, unpack_weight
+from mixgemm.weights.weight import QuantizedWeight, unpack_weight
 
 
 class CommonFormat:
@@ -23,6 +23,7 @@ class CommonFormat:
         self._types: dict[str, set[str]] = {name: set() for name in GROUP_TABLES}
         self._implied: dict[str, set[int]] = {name: set() for name in GROUP_TABLES}
         self._groups, self._indexed = 0, False
+        self._two_level = self._block_scales = True  # until a weight without them comes
         self._group_size: int | None = None
         self._findings = Findings(*(0 for _ in Findings._fields))
         self._gathered: tuple[int, int] | None = None  # the packed K and group size
@@ -33,6 +34,9 @@ class CommonFormat:
 
     def repack(self, weight: QuantizedWeight) -> QuantizedWeight:
         plain = unpack_weight(weight, self._framework)
+        self._two_level &= plain.two_level
+        if not self._two_level:
+            plain = plain.with_one_level(self._framework)
         if self.is_empty:
             self._group_size = plain.group_size
         self._groups = max(self._groups, plain.groups)
@@ -41,7 +45,9 @@ class CommonFormat:
         index = plain.column_groups() if self._indexed else None
         plain = replace(plain, group_size=self._group_size, group_index=index, **tables)
         if self._device == CPU:
-            return pack_weight(plain, CPU, self._framework)
+            storage, layout = cpu_storage.pack(plain, self._block_scales)
+            self._block_scales = layout.block_scales
+            return QuantizedWeight(self._framework.wrap(storage), layout)
         return QuantizedWeight(*gpu_storage.pack(plain, self._device, self._framework, self._plan))
 
     def _table(self, name: str, plain: PlainWeight) -> Array | None:

@@ -106,12 +106,27 @@ def test_quantize_takes_the_linear_layers_and_reports_their_errors(model, tmp_pa
     assert (out / "tokenizer.json").read_text() == '{"vocab": {}}'
 
 
-@pytest.mark.parametrize("options", [[], ["--asymmetric"], ["--group-size=channel"], ["--bits=8"]])
+@pytest.mark.parametrize(
+    "options",
+    [[], ["--asymmetric"], ["--group-size=channel"], ["--bits=8"], ["--bits=2"], ["--bits=6"]],
+)
 def test_the_clipping_search_lessens_every_layers_error(model, tmp_path, options):
     assert run("quantize", model, tmp_path / "plain", *options) == 0
     assert run("quantize", model, tmp_path / "searched", *options, "--search-clipping") == 0
     plain, searched = (true_errors(model, tmp_path / name) for name in ("plain", "searched"))
     assert all(searched[name] < 0.99 * plain[name] for name in LAYERS)
+
+
+@pytest.mark.parametrize("format", ["mxfp4", "nvfp4", "fp8", "fp8_block"])
+def test_quantize_takes_the_float_formats(model, tmp_path, format):
+    assert run("quantize", model, tmp_path / "out", "--format", format) == 0
+    originals, result = (
+        mg.load(model, device="cpu").tensors,
+        mg.load(tmp_path / "out", device="cpu"),
+    )
+    for name in LAYERS:
+        wanted = mg.quantize(originals[f"{name}.weight"], format=format, device="cpu")
+        assert_array_equal(result[name].dequantize(), wanted.dequantize())
 
 
 def test_quantize_skips_by_pattern(model, tmp_path):
@@ -132,6 +147,9 @@ def test_mistakes_get_one_line_and_leave_nothing(model, tmp_path, capsys):
         (["convert", model], "use mixgemm quantize"),
         (["quantize", SAMPLES / "ct_w8a16_sym"], "use mixgemm convert"),
         (["quantize", "--group-size=24", model], "multiple of 16"),
+        (["quantize", "--format=fp8", "--bits=4", model], "fixes bits=8"),
+        (["quantize", "--format=fp8", "--search-clipping", model], "is for integers"),
+        (["quantize", "--format=fp8", "--to=compressed-tensors", model], "only integers"),
         (["quantize", "--skip=dwon_proj", model], "matches no layer"),
         (["quantize", broken], r"up\.weight.*NaN"),
     ]:

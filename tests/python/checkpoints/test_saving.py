@@ -13,7 +13,8 @@ from safetensors.numpy import load_file, save_file
 
 import mixgemm as mg
 
-VERSION_1 = Path(__file__).parent / "version_1"  # Never to be rewritten.
+VERSION_1 = Path(__file__).parent / "version_1"  # Neither is ever to be rewritten.
+VERSION_2 = Path(__file__).parent / "version_2"
 
 
 def weight(seed):
@@ -50,6 +51,42 @@ def test_version_1_stays_readable(device):
         assert_array_equal(layer.dequantize(), expected[name])
     bias = np.arange(6).astype(ml_dtypes.bfloat16)
     assert_array_equal(checkpoint.tensors["symmetric.bias"], bias, strict=True)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_version_2_stays_readable_and_is_written_the_same(tmp_path, device):
+    checkpoint, expected = mg.load(VERSION_2, device=device), np.load(VERSION_2 / "expected.npz")
+    assert sorted(checkpoint) == sorted(expected)
+    for name, layer in checkpoint.items():
+        assert_array_equal(layer.dequantize(), expected[name])
+    mg.save(tmp_path, checkpoint)
+    old, new = (load_file(folder / "model.safetensors") for folder in (VERSION_2, tmp_path))
+    assert {key: t.tobytes() for key, t in old.items()} == {k: t.tobytes() for k, t in new.items()}
+
+
+@pytest.mark.parametrize(
+    ("options", "version", "bits_per_weight"),
+    [
+        ({"bits": 4}, 1, 4.125),
+        ({"bits": 8, "symmetric": False}, 1, 8.1875),
+        ({"bits": 3}, 2, 3.125),
+        ({"format": "mxfp4"}, 2, 4.25),
+        ({"format": "nvfp4"}, 2, 4.5),
+        ({"format": "fp8_block"}, 2, 8.002),
+    ],
+)
+def test_files_take_the_oldest_version_and_no_more_room(
+    tmp_path, options, version, bits_per_weight
+):
+    qw = mg.quantize(np.random.default_rng(0).normal(size=(256, 256)), **options, device="cpu")
+    (tmp_path / "config.json").write_text('{"model_type": "llama"}')
+    mg.save(tmp_path, {"a": qw}, overwrite=True)
+    with safe_open(tmp_path / "model.safetensors", "numpy") as file:
+        assert file.metadata()["mixgemm_version"] == str(version)
+    checkpoint = mg.load(tmp_path, device="cpu")
+    assert checkpoint.config["quantization_config"]["version"] == version
+    assert checkpoint.layers["a"].nbytes * 8 / 256**2 == pytest.approx(bits_per_weight, abs=1e-3)
+    assert_same_bits(checkpoint["a"], qw)
 
 
 def test_a_shard_of_an_act_order_layer_keeps_its_many_groups(tmp_path):
