@@ -78,12 +78,10 @@ constexpr int column_of_byte(int byte) { return 2 * (byte / 4) + byte % 4 / 2 + 
 enum class RecordKind : uint8_t {
   // Up to three planes of [8 pairs][lower, upper]: scales, zero points and offsets. Integer codes
   // keep the types that the user gave. Float codes keep E8M0 for groups of 32 and E4M3 for groups
-  // of
-  // 16, and have float32 otherwise.
+  // of 16, and have float32 otherwise.
   kPlanes,
   // Two float32 scales and padding, for weights whose eight lower channels of a strip share a
-  // scale,
-  // as do the upper ones. The group is a multiple of 128.
+  // scale, as do the upper ones. The group is a multiple of 128.
   kBlock,
   // The group is 256 columns. First comes a stream of bit fields, low bits first, as [sub-group]
   // [8 pairs][lower scale, upper scale, lower offset, upper offset]. They are unsigned, or without
@@ -158,8 +156,8 @@ struct PackedWeight {
   const uint8_t* records;  // [strips][groups][format.bytes()]; unused without groups
   // [strips][8 pairs][lower, upper]. Without groups, the channel's scale (1 for bare integers);
   // with them, its channel_factor. With E8M0 scales that is the largest of them, and with E4M3
-  // ones 1. With `global_scales` there are three such arrays: that times the global scale, and then
-  // each alone.
+  // ones the global scale, which then needs no array of its own. With `global_scales` there are
+  // three such arrays: that times the global scale, and then each alone.
   const float* channel_scales;
   int n;
   int k;  // padded to whole chunks

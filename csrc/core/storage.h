@@ -24,7 +24,8 @@ struct WeightStorage {
     return after(records_at(), shape.strips() * shape.strip_record_bytes());
   }
   constexpr int64_t columns_at() const {
-    return after(channel_scales_at(), int64_t{4} * kStripChannels * shape.strips());
+    return after(channel_scales_at(),
+                 int64_t{4} * kStripChannels * shape.strips() * (shape.global_scales ? 3 : 1));
   }
   constexpr int64_t source_groups_at() const {
     return after(columns_at(), int64_t{4} * gathered * shape.k);
@@ -63,9 +64,11 @@ struct WeightConversion {
   uint8_t* base;
   int k;
   int groups;
-  Matrix codes;                   // uint8 [n][k]
-  Matrix scales, zeros, offsets;  // [n][groups]
-  int32_t* invalid;               // set by packing: a code is too large or an entry not finite
+  Matrix codes;                        // uint8 [n][k]
+  Matrix scales, zeros, offsets;       // [n][groups]
+  Matrix super_scales, super_offsets;  // [n][super-groups]
+  Matrix global_scale;                 // [n][1]
+  int32_t* invalid;                    // set by packing: a code or an entry is out of range
 };
 
 // Quantization's two passes over a float [n][k] weight.

@@ -20,13 +20,14 @@ void launch_over_rows(WeightExpansion e, int pairs, int columns, arch::Launch la
 }
 
 template <int Bits>
-void expand(const WeightExpansion& e, arch::Stream stream) {
-  if (!e.columns)
-    return launch_over_rows<expand_weight_kernel<Bits>>(
-        e, kExpandPairs, kExpandThreads * kOctetColumns,
-        {.threads = kExpandThreads, .stream = stream});
+void expand_in_order(const WeightExpansion& e, arch::Stream stream) {
+  launch_over_rows<expand_weight_kernel<Bits>>(e, kExpandPairs, kExpandThreads * kOctetColumns,
+                                               {.threads = kExpandThreads, .stream = stream});
+}
+
+void expand_gathered(const WeightExpansion& e, arch::Stream stream) {
   const int window_bytes = 2 * sizeof(float) * min(round_up(e.k, kOctetColumns), kScatterColumns);
-  launch_over_rows<expand_gathered_weight_kernel<Bits>>(
+  launch_over_rows<expand_gathered_weight_kernel>(
       e, 1, kScatterColumns,
       {.threads = kScatterThreads, .shared_bytes = window_bytes, .stream = stream});
 }
@@ -36,7 +37,10 @@ void expand(const WeightExpansion& e, arch::Stream stream) {
 void expand_weight(WeightExpansion e, arch::Stream stream) {
   e.wide_stores = has_vectors(e.out, 16 / size_of(e.out.type));
   e.group_size = e.weight.group_size ? e.weight.group_size : e.weight.k;
-  e.weight.bits == 4 ? expand<4>(e, stream) : expand<8>(e, stream);
+  if (e.columns) return expand_gathered(e, stream);
+  if (has_plain_integers(e.weight) && e.weight.bits == 4) return expand_in_order<4>(e, stream);
+  if (has_plain_integers(e.weight) && e.weight.bits == 8) return expand_in_order<8>(e, stream);
+  expand_in_order<kAnyWeight>(e, stream);
 }
 
 }  // namespace mixgemm

@@ -2,7 +2,8 @@
 #include "core/integer.h"
 #include "device/rearrange.h"
 #include "kernel/encode_weight.cuh"
-#include "kernel/pack_weight.cuh"
+#include "kernel/pack_codes.cuh"
+#include "kernel/pack_scales.cuh"
 #include "kernel/prepare_activations.cuh"
 #include "kernel/strided_copy.cuh"
 #include "kernel/survey_tables.cuh"
@@ -19,13 +20,10 @@ void launch_threads(int64_t threads, const Params& params, arch::Stream stream) 
   arch::launch<Kernel>({.grid = {blocks}, .threads = kElementThreads, .stream = stream}, params);
 }
 
-template <auto Int4Codes, auto Int8Codes, auto Scales>
+template <auto Codes, auto Scales>
 void convert_weight(const WeightConversion& conversion, arch::Stream stream) {
   const PackedWeight& weight = conversion.storage.shape;
-  if (weight.bits == 4)
-    launch_threads<Int4Codes>(CodeSite::count(weight), conversion, stream);
-  else
-    launch_threads<Int8Codes>(CodeSite::count(weight), conversion, stream);
+  launch_threads<Codes>(CodeSite::count(weight), conversion, stream);
   launch_threads<Scales>(ChannelSlot::count(weight) * kElementLanes, conversion, stream);
 }
 
@@ -60,13 +58,14 @@ void survey_tables(const TableSurvey& survey, arch::Stream stream) {
 }
 
 void pack_weight(const WeightConversion& conversion, arch::Stream stream) {
-  convert_weight<pack_codes_kernel<4>, pack_codes_kernel<8>, pack_scales_kernel>(conversion,
-                                                                                 stream);
+  convert_weight<pack_codes_kernel, pack_scales_kernel>(conversion, stream);
+  if (const PackedWeight& weight = conversion.storage.shape;
+      weight.format.kind == RecordKind::kTwoLevel)
+    launch_threads<pack_sub_scales_kernel>(sub_group_count(weight), conversion, stream);
 }
 
 void unpack_weight(const WeightConversion& conversion, arch::Stream stream) {
-  convert_weight<unpack_codes_kernel<4>, unpack_codes_kernel<8>, unpack_scales_kernel>(conversion,
-                                                                                       stream);
+  convert_weight<unpack_codes_kernel, unpack_scales_kernel>(conversion, stream);
 }
 
 void find_weight_ranges(const WeightEncoding& encoding, arch::Stream stream) {

@@ -1,8 +1,10 @@
-// Expands a packed weight to floating point. A value is (code - zero) * scale + offset, with each
-// operation rounded to float32 as on the host, and is then rounded once to the result's type.
+// Expands a packed weight to floating point. A value is (code - zero) * scale + offset, or for
+// float codes value(code) * scale * global scale. Each operation is rounded to float32 as on the
+// host, and the result once more to its own type.
 #pragma once
 
 #include "core/expansion.h"
+#include "kernel/channel_slot.cuh"
 #include "kernel/code_units.cuh"
 #include "kernel/elements.cuh"
 
@@ -10,10 +12,15 @@ namespace mixgemm {
 
 inline constexpr int kExpandThreads = 128;
 inline constexpr int kExpandPairs = 4;  // per thread, to spread the cost of finding its group
+inline constexpr int kAnyWeight = 0;    // in place of the bits of plain integers
 inline constexpr int kScatterThreads = 512;
 inline constexpr int kScatterColumns = 8192;  // 64 KB of shared memory for a pair of channels
 
 using Octet = Vector<float, kOctetColumns>;
+
+constexpr bool has_plain_integers(const PackedWeight& weight) {
+  return weight.code_type == CodeType::kInt && weight.format.kind == RecordKind::kPlanes;
+}
 
 // Entries first to first + Count of a plane, in one load.
 template <int Count>
@@ -35,27 +42,34 @@ __device__ inline Vector<float, Count> load_entries(const void* plane, int first
 }
 
 // Eight packed columns of neighbouring pairs. All loads are issued before any value is needed.
+// Unless `Bits` is kAnyWeight, the codes are integers of that width, and the records are planes.
 template <int Bits, int Pairs>
 class PackedOctets {
  public:
   __device__ PackedOctets(const WeightExpansion& e, int first_pair, int column)
-      : octet_(column / kOctetColumns % 2) {
+      : type_(Bits == kAnyWeight ? e.weight.code_type : CodeType::kInt),
+        octet_(column / kOctetColumns % 2) {
     const PackedWeight& weight = e.weight;
+    const int bits = Bits == kAnyWeight ? weight.bits : Bits;
 #pragma unroll
-    for (int i = 0; i < Pairs; ++i)
-      codes_[i] = PairStep<Bits>::load(weight.codes, weight, first_pair + i, column / kStepDepth);
+    for (int i = 0; i < Pairs; ++i) {
+      codes_[i] = PairStep(bits, type_);
+      codes_[i].load(weight.codes, weight, first_pair + i, column / kStepDepth);
+    }
 
     const RecordFormat& format = weight.format;
-    const int strip = first_pair / kStripPairs, first = first_pair % kStripPairs * 2;
-    const uint8_t* record = weight.records + strip * weight.strip_record_bytes() +
-                            int64_t{e.group_size.quotient(column)} * format.bytes();
-    scales_ = weight.group_size ? load_entries<2 * Pairs>(record, first, format.scales, 1)
-                                : load_entries<2 * Pairs>(weight.channel_scales, 2 * first_pair,
-                                                          Scalar::kFloat32, 1);
+    const int group = e.group_size.quotient(column), first = first_pair % kStripPairs * 2;
+    const uint8_t* record = ChannelSlot(weight, 2 * first_pair).record(group);
     zeros_ = load_entries<2 * Pairs>(record + format.zeros_at(), first, format.zeros,
-                                     format.default_zero(Bits));
+                                     format.default_zero(bits));
     // Adding -0 changes nothing, not even the sign of a zero.
     offsets_ = load_entries<2 * Pairs>(record + format.offsets_at(), first, format.offsets, -0.f);
+    if (Bits == kAnyWeight && !has_plain_integers(weight))
+      load_by_slot(weight, 2 * first_pair, group, column);
+    else if (weight.group_size)
+      scales_ = load_entries<2 * Pairs>(record, first, format.scales, 1);
+    else
+      scales_ = load_entries<2 * Pairs>(weight.channel_scales, 2 * first_pair, Scalar::kFloat32, 1);
   }
 
   __device__ Octet values(int pair, int half) const {
@@ -63,15 +77,42 @@ class PackedOctets {
     Octet values;
 #pragma unroll
     for (int i = 0; i < kOctetColumns; ++i) {
-      const float level = arch::add(codes_[pair].get(half, octet_, i), -zeros_[slot]);
-      values[i] = arch::add(arch::multiply(level, scales_[slot]), offsets_[slot]);
+      const uint32_t code = codes_[pair].code(half, octet_, i);
+      if (type_ == CodeType::kInt) {
+        const float level = arch::add(code, -zeros_[slot]);
+        values[i] = arch::add(arch::multiply(level, scales_[slot]), offsets_[slot]);
+      } else {
+        const float level = float_code_value(code, type_);
+        values[i] = arch::multiply(arch::multiply(level, scales_[slot]), global_scales_[slot]);
+      }
     }
     return values;
   }
 
  private:
-  PairStep<Bits> codes_[Pairs];
-  Vector<float, 2 * Pairs> scales_, zeros_, offsets_;
+  __device__ void load_by_slot(const PackedWeight& weight, int first_slot, int group, int column) {
+    if (type_ != CodeType::kInt) {
+#pragma unroll
+      for (int i = 0; i < 2 * Pairs; ++i) {
+        const ChannelSlot slot(weight, first_slot + i);
+        scales_[i] = slot.float_code_scale(group), global_scales_[i] = slot.global_scale();
+      }
+      return;
+    }
+    const int sub_group = column % kSuperGroupDepth / weight.format.sub_group_size;
+#pragma unroll
+    for (int i = 0; i < 2 * Pairs; ++i) {
+      const ChannelSlot slot(weight, first_slot + i);
+      scales_[i] = slot.super_entry(group, kScales) * slot.sub_entry(group, sub_group, kScales);
+      if (weight.format.offset_bits)
+        offsets_[i] =
+            slot.super_entry(group, kOffsets) * slot.sub_entry(group, sub_group, kOffsets);
+    }
+  }
+
+  PairStep codes_[Pairs];
+  Vector<float, 2 * Pairs> scales_, zeros_, offsets_, global_scales_;
+  CodeType type_;
   int octet_;
 };
 
@@ -114,8 +155,7 @@ __global__ void __launch_bounds__(kExpandThreads)
 
 // For act-order weights, whose columns are packed in another order. A block takes one pair and a
 // window of plain columns, and restores their order in shared memory so that its stores stay wide.
-template <int Bits>
-__global__ void __launch_bounds__(kScatterThreads)
+static __global__ void __launch_bounds__(kScatterThreads)
     expand_gathered_weight_kernel(const __grid_constant__ WeightExpansion e) {
   const int pair = e.first_pair + e.column_blocks.quotient(blockIdx.x);
   const int first_column = e.column_blocks.remainder(blockIdx.x) * kScatterColumns;
@@ -125,7 +165,7 @@ __global__ void __launch_bounds__(kScatterThreads)
 
   for (int packed = threadIdx.x * kOctetColumns; packed < e.weight.k; packed += kStride) {
     const auto columns = reinterpret_cast<const Vector<int32_t, kOctetColumns>&>(e.columns[packed]);
-    const PackedOctets<Bits, 1> octets(e, pair, packed);
+    const PackedOctets<kAnyWeight, 1> octets(e, pair, packed);
     const Octet lower = octets.values(0, 0), upper = octets.values(0, 1);
 #pragma unroll
     for (int i = 0; i < kOctetColumns; ++i)

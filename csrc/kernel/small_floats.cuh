@@ -2,7 +2,7 @@
 #pragma once
 
 #include "arch/fp8.cuh"
-#include "core/types.h"
+#include "core/layout.h"
 
 namespace mixgemm {
 
@@ -14,6 +14,10 @@ __device__ inline float small_float_value(uint32_t code) {
   const uint32_t sign = code >> kMagnitudeBits << 31;
   const uint32_t magnitude = (code & ((1 << kMagnitudeBits) - 1)) << (23 - MantissaBits);
   return arch::multiply(arch::as_float(sign | magnitude), arch::as_float((254u - kBias) << 23));
+}
+
+__device__ inline float float_code_value(uint32_t code, CodeType type) {
+  return type == CodeType::kE2m1 ? small_float_value<2, 1>(code) : small_float_value<4, 3>(code);
 }
 
 __device__ inline bool is_e4m3_nan(uint32_t code) { return (code & 0x7f) == 0x7f; }

@@ -75,7 +75,8 @@ def random_float_codes(rng, n, k, code_type, group_size, scale_type, channels=1)
     codes = rng.integers(0, 1 << bits, (n, k), np.uint8)
     codes[codes & 127 == 127] = 0  # E4M3's NaN
     shape, step = (-(-n // channels), -(-k // (group_size or k))), 1 / (typical * math.sqrt(k))
-    global_scale = np.float32(step / 100 if scale_type is E4M3 else rng.choice([1, 0.7]))
+    usual = 1 if channels > 1 else rng.choice([1, 0.7])
+    global_scale = np.float32(step / 100 if scale_type is E4M3 else usual)
     scales = 2 ** rng.uniform(-1.5, 1.5, shape) * step / global_scale
     return {
         "codes": codes,
@@ -117,7 +118,7 @@ OTHER_FORMATS = {
         for name, (c, g, t, rows) in {
             "mxfp4": ("e2m1", 32, E8M0, 1),
             "nvfp4": ("e2m1", 16, E4M3, 1),
-            "fp4_g48": ("e2m1", 48, np.float16, 1),
+            "fp4_g48": ("e2m1", 48, np.float32, 1),
             "fp4_bare": ("e2m1", None, None, 1),
             "fp8": ("e4m3", None, BF16, 1),
             "fp8_block": ("e4m3", 128, np.float32, 128),
@@ -130,6 +131,10 @@ OTHER_FORMATS = {
 def random_codes_of(rng, n, k, format):
     """The same for a format of the catalog."""
     code, scales = format
+    if code.name[0] == "e":
+        return _random_float_codes_of(rng, n, k, format)
+    if scales.name == "two_level":
+        return random_two_level_codes(rng, n, k, code.bits)
     if scales.planes is None:
         name = (
             "channel"
@@ -142,6 +147,21 @@ def random_codes_of(rng, n, k, format):
     arguments = random_codes(rng, n, k, code.bits, Format(group_size, *types))
     if scales.planes[0] == "bfloat16" and not scales.under_two:
         arguments["scales"][-1, -1] = 2
+    return arguments
+
+
+def _random_float_codes_of(rng, n, k, format):
+    code, scales = format
+    if scales.planes is None:
+        return random_float_codes(rng, n, k, code.name, None, rng.choice([BF16, np.float32]))
+    group_size = int(rng.choice(scales.group_sizes or [scales.depth, 3 * scales.depth]))
+    dtype = np.float32 if scales.name == "block" else np.dtype(scales.planes[0]).type
+    arguments = random_float_codes(rng, n, k, code.name, group_size, dtype)
+    if scales.depth == 128:  # These take no global scale.
+        arguments["global_scale"] = 1.0
+    if scales.name == "block":  # Eight channels share a scale, counted from the start of each half.
+        channels = np.arange(n)
+        arguments["scales"] = arguments["scales"][channels - channels % (n - n // 2) % 8]
     return arguments
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from mixgemm.catalog.formats import CHUNK, FORMATS, STRIP, Planes, format_of, record_bytes
 from mixgemm.catalog.inputs import INPUTS, MAX_EXACT_DEPTH, Input
 from mixgemm.weights.layout import WeightLayout
+from mixgemm.weights.schemes import FLOAT_FORMATS, Scheme
 
 
 class Problem(NamedTuple):
@@ -56,11 +57,9 @@ def packed_problem(m: int, layout: WeightLayout, input: str) -> Problem:
     """The product with a weight that is packed for a GPU."""
     packing = layout.packing
     assert packing is not None
-    planes: Planes = (None, None, None)
-    if packing.group_size:
-        planes = layout.scales, packing.zeros, layout.offsets
+    planes, under_two = layout.planes, packing.small_bfloat16_scales
     format = format_of(
-        f"int{layout.bits}", packing.group_size, planes, packing.small_bfloat16_scales
+        layout.code_name, packing.group_size, planes, under_two, packing.global_scales
     )
     return Problem(
         m, layout.n, packing.k, format.name, packing.group_size, record_bytes(format, planes), input
@@ -84,6 +83,13 @@ def quantized_problem(
     if group_size is None or group_size >= k:
         group_size = 0 if symmetric else padded
     planes: Planes = (dtype if group_size else None, None if symmetric else "uint8", None)
-    packed = format_of(f"int{bits}", group_size, planes, under_two=True)
+    if format and group_size:
+        fixed = FLOAT_FORMATS[format]
+        planes = fixed.scale_type, None, None
+        # A strip's channels share a block's scale unless the upper half starts inside a strip.
+        if fixed.block_channels > 1 and (n <= fixed.block_channels or -n % STRIP <= 1):
+            planes = "block", None, None
+    code = Scheme(bits, group_size, symmetric, format).code_name
+    packed = format_of(code, group_size, planes, under_two=True)
     input = input_name(dtype, quantize_input)
     return Problem(m, n, padded, packed.name, group_size, record_bytes(packed, planes), input)

@@ -18,11 +18,12 @@ from mixgemm.arrays import (
 from mixgemm.arrays.copies import allocate, constant, stage
 from mixgemm.weights.layout import Packing, WeightLayout
 from mixgemm.weights.packing import Findings, Planner, plan_packing
-from mixgemm.weights.plain import GROUP_TABLES, PlainWeight, default_zero
+from mixgemm.weights.plain import PlainWeight, default_zero
 from mixgemm.weights.regrouping import (
     Regrouping,
     recover_group_index,
 )
+from mixgemm.weights.two_level import TWO_LEVEL
 from mixgemm.weights.validation import reject_values
 
 
@@ -30,13 +31,19 @@ from mixgemm.weights.validation import reject_values
 def native_storage(layout: WeightLayout) -> Any:
     packing = layout.packing
     assert packing is not None
-    planes = (layout.scales, packing.zeros, layout.offsets) if packing.group_size else (None,) * 3
+    two_level = None
+    if layout.two_level:
+        size, scale_bits, has_offsets = TWO_LEVEL[layout.bits]
+        two_level = size, scale_bits, scale_bits * has_offsets
     return native().WeightStorage(
         layout.n,
         packing.k,
         layout.bits,
+        layout.code_type,
         packing.group_size,
-        *planes,
+        layout.planes,
+        two_level,
+        global_scales=packing.global_scales,
         small_bfloat16_scales=packing.small_bfloat16_scales,
         gathered=packing.gathered,
         regrouped=layout.indexed,
@@ -73,14 +80,14 @@ def unpack(storage: Array, layout: WeightLayout, framework: Framework) -> PlainW
     assert packing is not None
     table_shape, place = (layout.n, layout.groups), (framework, view.device)
     arrays = {"codes": allocate((layout.n, layout.k), "uint8", *place)}
-    for name in GROUP_TABLES:
-        if (dtype := getattr(layout, name)) and (name != "zeros" or packing.zeros):
-            arrays[name] = allocate(table_shape, dtype, *place)
+    for name, (dtype, columns) in layout.tables().items():
+        if name != "zeros" or packing.zeros:
+            arrays[name] = allocate((layout.n, columns), dtype, *place)
     views = {name: array.view for name, array in arrays.items()}
     stream = framework.current_stream(view.device)
     native_storage(layout).unpack(view.pointer, layout.groups, **views, stream=stream)
 
-    fields: dict[str, Any] = {"scales": None, **arrays}
+    fields: dict[str, Any] = {"scales": None, "code_type": layout.code_type, **arrays}
     if layout.zeros and not packing.zeros:
         zero = default_zero(layout.bits, layout.offsets)
         fields["zeros"] = constant(zero, table_shape, layout.zeros, *place)
@@ -116,6 +123,7 @@ def _survey(
     native().survey_tables(
         views.get("scales"),
         views.get("zeros"),
+        views.get("global_scale"),
         plain.codes.shape[0],
         plain.groups,
         plain.bits,

@@ -5,6 +5,7 @@ from dataclasses import astuple, dataclass, replace
 from functools import cache, cached_property
 from typing import NamedTuple
 
+from mixgemm.catalog.formats import Planes
 from mixgemm.weights.code_types import code_name
 from mixgemm.weights.plain import GROUP_TABLES, PlainWeight, count_groups
 from mixgemm.weights.two_level import SUPER_BLOCK
@@ -18,6 +19,8 @@ class Packing(NamedTuple):
     zeros: str | None  # their type in the records, which leave out the usual zero point
     gathered: bool
     small_bfloat16_scales: bool
+    widened_scales: str | None = None  # their type in the records, if the kernels lack their own
+    global_scales: bool = False  # whether they have an array of their own
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,17 @@ class WeightLayout:
     @property
     def code_name(self) -> str:
         return code_name(self.code_type, self.bits)
+
+    @property
+    def planes(self) -> Planes:
+        """What a GPU weight's records hold."""
+        assert self.packing is not None
+        if not self.packing.group_size:
+            return None, None, None
+        if self.two_level:
+            return "two_level", None, self.offsets and "two_level"
+        scales = "block" if self.block_scales else self.packing.widened_scales or self.scales
+        return scales, self.packing.zeros, self.offsets
 
     def tables(self) -> dict[str, tuple[str, int]]:
         """The type and the columns of each table of the plain weight."""
