@@ -67,6 +67,7 @@ SELECTION = Table("selection", GRID.cell, (*_CONTENDER, "screened", "listed"))
 SCALES = Table("scales", ("layer", "m"), _CONTENDER)
 OCCUPANCY = Table("occupancy", ("source", "layer"), (*_CONTENDER, *COUNTERS))
 PREVIOUS = Table("previous", GRID.cell, _CONTENDER)
+FORMATS = Table("formats", ("layer", "m"), _CONTENDER)
 SWEEP = Table("sweep", ("format", "layer", "arch", "m"), ("tile", *TIMES))
 MEASURED = (GRID, OVERHEADS, ROWWISE, SMOOTHNESS, SELECTION, SCALES, OCCUPANCY)
 

@@ -117,6 +117,8 @@ def baselines(results: Results, table: tables.Table) -> str:
     hidden = sorted(sizes, key=lambda row: row["measured"] / row["baseline"])[:-1]
 
     def amount(value: float, unit: str) -> str:
+        if unit == "s" and value < 0.1:
+            value, unit = 1e3 * value, "ms"
         return f"{value:,.{0 if value >= 100 else 2}f} {unit.replace('us', 'µs')}"
 
     return markdown(

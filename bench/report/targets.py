@@ -130,6 +130,8 @@ def decode(results: Results) -> Iterator[Target]:
     yield Target(name, [_planned_sm_shares()], [2 / 3], every_case=True)
     for name, figure, goal in (
         ("Host time against PyTorch's linear", "host_time", 1),
+        ("Host time at a new M, against 50 us", "new_batch", 1),
+        ("Compiling against 2 s, and a cached kernel against 20 ms", "compiling", 1),
         ("Packed size against codes, scales and zeros", "packed_size", 1.02),
         ("Seconds to quantize 8192x28672", "quantizing", 1),
     ):

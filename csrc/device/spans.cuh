@@ -9,7 +9,7 @@
 
 namespace mixgemm {
 
-// About the SMs of a large GPU. It steers speed alone, and only where any choice is quick.
+// About the SMs of a large GPU. A wrong guess only costs a little time on small problems.
 inline constexpr int kFullGrid = 128;
 
 struct TeamLaunch {
@@ -23,7 +23,8 @@ inline TeamLaunch plan_teams(int64_t rows, int spans_per_row, int pieces, int he
   const int64_t spans = rows * spans_per_row;
   // Full registers put the most bytes in flight, but a team under 16 makes accesses too short.
   int bits = team_bits_for(max(ceil_div(pieces, held), min(ceil_div(pieces, 2), 16)));
-  // With little work, latency is all: spread it, yet leave an SM room for the next kernel's blocks.
+  // Little work is bound by latency, so it is spread out, leaving an SM room for the next kernel's
+  // blocks.
   const auto is_small = [&] { return spans << bits < kFullGrid * 512; };
   while (is_small() && 1 << bits < min(pieces, 256)) ++bits;
 

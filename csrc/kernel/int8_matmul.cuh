@@ -124,7 +124,7 @@ inline constexpr int kStripWarps = 16;
 inline constexpr int kStripsWidth = kStripWarps * Int8Strip::kColumns;
 inline constexpr int kMaxPrefetchBytes = 1 << 16;
 
-// Each token's largest magnitude in each warp, and in a cluster the barrier that counts them in.
+// Each token's largest magnitude in each warp, and in a cluster the barrier that awaits the peers'.
 struct StripMaxima {
   uint32_t of[Int8Strip::kTokens][kStripWarps];
   uint64_t barrier;
@@ -154,9 +154,10 @@ struct StripMaxima {
   }
 };
 
-// With few rows latency is all, so nothing is staged. Sixteen warps take segment y of 8 tokens,
-// each up to `Strips` strips of it, and the sums stay in registers across the one barrier. One SM
-// is slow to fetch all of b, so on Hopper the warps may be spread over a cluster of `Blocks`.
+// With few rows the time is all latency, so nothing is staged. Sixteen warps take segment y of 8
+// tokens, each up to `Strips` strips of it, and the sums stay in registers across the one barrier.
+// One SM is slow to fetch all of b, so on Hopper the warps may be spread over a cluster of
+// `Blocks`.
 template <int Strips, int Blocks, int Columns, bool MayAdd>
 __global__ void __launch_bounds__(32 * kStripWarps / Blocks, 1)
     normalized_strips_kernel(const __grid_constant__ NormalizedMatmulParams params) {
@@ -173,7 +174,7 @@ __global__ void __launch_bounds__(32 * kStripWarps / Blocks, 1)
   const int start = params.table.starts[segment], end = params.table.starts[segment + 1];
   auto& maxima = *reinterpret_cast<StripMaxima*>(arch::shared_memory());
   maxima.open<Blocks>();
-  // A prefetch stays right even if the kernel ahead is still writing b.
+  // A prefetch stays right even if the previous kernel is still writing b.
   const int own = start + first_warp * Int8Strip::kColumns;
   const int own_bytes = min(end - own, Blocks > 1 ? kStripsWidth / Blocks : end) * product.k;
   if (first_token == 0 && threadIdx.x == 32 && own_bytes > 0 && product.b.row_stride == product.k)

@@ -21,7 +21,7 @@ __device__ inline uint32_t gather_pair(const uint16_t* row, int64_t stride,
   return first | second << 16;
 }
 
-// A thread a pair, so that once the kernel ahead has ended, one trip to L2 is all that remains.
+// One thread per pair, so that after the PDL wait one trip to L2 is all that remains.
 static __global__ void gather_pairs_kernel(const __grid_constant__ Preparation p) {
   arch::pdl_trigger();
   const int pairs = p.width / 2, pair = global_thread();
@@ -69,8 +69,8 @@ static __global__ void __launch_bounds__(kGatherRowThreads)
 
 inline constexpr int kNarrowSharedBytes = kElementThreads / kElementLanes * sizeof(float);
 
-// A block a row. A power of two brings the row's largest magnitude into [2^14, 2^15), the top of
-// float16's range, and the epilogue multiplies it back.
+// One block per row. A power of two brings the row's largest magnitude into [2^14, 2^15), the top
+// of float16's range, and the epilogue multiplies it back.
 static __global__ void narrow_rows_kernel(const __grid_constant__ Preparation p) {
   arch::pdl_trigger();
   arch::pdl_wait();

@@ -10,7 +10,7 @@ __device__ inline void copy_element(const StridedCopy& copy, int64_t to, int64_t
   static_cast<T*>(copy.to.data)[to] = static_cast<const T*>(copy.from.data)[from];
 }
 
-// A thread an element.
+// One thread per element.
 static __global__ void strided_copy_kernel(const __grid_constant__ StridedCopy copy) {
   int64_t rest = global_thread(), to = 0, from = 0;
   for (int axis = copy.dimensions - 1; axis >= 0; --axis) {

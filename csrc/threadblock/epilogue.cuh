@@ -31,7 +31,7 @@ class ChannelTerms {
       scales_[i] = Scaling.channel_scales ? scales[pair(i)] : Float2{1, 1};
   }
 
-  // Only after pdl_wait: the kernel ahead may have written it.
+  // Only after pdl_wait: the previous kernel may have written it.
   __device__ void request_bias() {
     const Problem& problem = schedule_.problem;
     if (!problem.epilogue.bias) return;

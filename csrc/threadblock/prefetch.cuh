@@ -1,5 +1,5 @@
 // Prefetches a block's weights into L2, which holds far more than the block can. That
-// keeps DRAM busy while the kernel ahead finishes.
+// keeps DRAM busy while the previous kernel finishes.
 #pragma once
 
 #include "arch/memory.cuh"

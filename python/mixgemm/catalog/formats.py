@@ -114,10 +114,10 @@ _OFFSETS = Scales(
     "offsets",
     "OffsetScales",
     "offset_scales.cuh",
-    "decoded",
-    13,
-    ("float16", None, "float16"),
-    (32, 64),
+    kind="decoded",
+    cost=13,
+    planes=("float16", None, "float16"),
+    group_sizes=(32, 64),
 )
 _BLOCK = Scales(
     "block", "BlockScales", "block_scales.cuh", "group", 1, ("block", None, None), depth=128

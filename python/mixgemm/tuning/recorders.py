@@ -21,7 +21,7 @@ class Recorder(ABC):
 
     @abstractmethod
     def spacer(self) -> None:
-        """Launches a tiny ordinary kernel, one that takes no part in dependent launch."""
+        """Launches a tiny ordinary kernel, one that takes no part in PDL."""
 
     @abstractmethod
     def capture(self, calls: Sequence[Step]) -> Step:

@@ -25,7 +25,7 @@ Key = TypeVar("Key", bound=Hashable)
 
 
 class Times(NamedTuple):
-    """Microseconds a launch."""
+    """Microseconds per launch."""
 
     chained: float
     isolated: float
@@ -51,7 +51,7 @@ def count_copies(nbytes: int, cold_bytes: int = COLD_BYTES) -> int:
 class Timer:
     """A contender is a sequence of calls, one for each cold copy of its weight.
 
-    Chained, the launches follow each other directly and may overlap through dependent launch.
+    Chained, the launches follow each other directly and may overlap through PDL.
     Isolated, an ordinary kernel follows each, as in a model, and its own time is taken off.
     """
 
@@ -85,7 +85,7 @@ class Timer:
         }
 
     def screen(self, contenders: Mapping[Key, Sequence[Step]], m: int) -> dict[Key, float]:
-        """Rough microseconds a launch, midway between the modes, for choosing what to `compare`."""
+        """Rough microseconds per launch, midway between the modes, to choose what to `compare`."""
         copies = min(map(len, contenders.values()))
         pairs = max(1, min(8, copies * FEW_TOKENS // (6 * max(m, FEW_TOKENS))))
         replays = {}

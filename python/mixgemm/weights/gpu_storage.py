@@ -53,7 +53,7 @@ def native_storage(layout: WeightLayout) -> Any:
 def pack(
     plain: PlainWeight, device: int, framework: Framework, plan: Planner = plan_packing
 ) -> tuple[Array, WeightLayout]:
-    """Synchronizes, since the products read a weight without waiting for the kernel ahead."""
+    """Synchronizes, since the products read a weight before their PDL wait."""
     stream = framework.current_stream(device)
     arrays = {"codes": plain.codes, **plain.tables(), "invalid": np.zeros(1, np.int32)}
     _staging, views = stage(arrays, framework, device)
