@@ -1,5 +1,7 @@
 """Tiny random models of many of transformers' architectures, and inputs for them."""
 
+import re
+
 import torch
 import transformers
 
@@ -12,8 +14,8 @@ CLASSES = {
         Olmo2ForCausalLM OPTForCausalLM PhiForCausalLM Phi3ForCausalLM Qwen2ForCausalLM
         Qwen3ForCausalLM SmolLM3ForCausalLM StableLmForCausalLM Starcoder2ForCausalLM""",
     "mixture": """
-        GraniteMoeForCausalLM MixtralForCausalLM OlmoeForCausalLM Qwen2MoeForCausalLM
-        Qwen3MoeForCausalLM""",
+        DeepseekV3ForCausalLM GptOssForCausalLM GraniteMoeForCausalLM Llama4ForCausalLM
+        MixtralForCausalLM OlmoeForCausalLM Qwen2MoeForCausalLM Qwen3MoeForCausalLM""",
     "vision-language": """
         CLIPModel Gemma3ForConditionalGeneration LlavaForConditionalGeneration
         Mistral3ForConditionalGeneration PaliGemmaForConditionalGeneration
@@ -56,9 +58,16 @@ _DERIVED = "layer_types no_rope_layers ffn_hidden_size num_kv_heads out_features
 _DERIVED += "stage_names layers_block_type mlp_layer_types suppress_tokens begin_suppress_tokens"
 _MROPE = {"rope_parameters": {"rope_type": "default", "mrope_section": [2, 3, 3]}}
 _CHANGES = {
+    "deepseek_v3": {
+        **dict.fromkeys(["q_lora_rank", "kv_lora_rank", "qk_head_dim"], 32),
+        **dict.fromkeys(["qk_rope_head_dim", "qk_nope_head_dim", "v_head_dim"], 16),
+        **dict.fromkeys(["first_k_dense_replace", "n_group", "topk_group"], 1),
+        **dict.fromkeys(["n_routed_experts", "num_key_value_heads"], 4),
+    },
     "dinov2": {"use_swiglu_ffn": True, "mlp_ratio": 3},
     "falcon_mamba": {"time_step_rank": 32},
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1, "use_mamba_kernels": False},
+    "llama4_text": {"intermediate_size_mlp": 128, "moe_layers": [0, 1]},
     "mamba": {"time_step_rank": 32},
     "mamba2": {"num_heads": 8, "n_groups": 1, "state_size": 16, "chunk_size": 8},
     "pixtral": {"image_size": 56},
@@ -84,6 +93,17 @@ def tiny(name, **changes):
         if key.endswith("bias") or (parameter.ndim > 1 and "embed_positions" not in key):
             parameter.data += 0.05 * torch.randn_like(parameter)
     return model.eval()
+
+
+def stacks_of(model):
+    """The float stacks of experts."""
+    parameters = model.named_parameters()
+    return [p for key, p in parameters if p.ndim == 3 and re.search("experts|put_linear", key)]
+
+
+def as_matrices(stack, model_type):
+    """A view [E, N, K] of a stack."""
+    return stack.mT if model_type in ("gpt_oss", "llama4_text") else stack
 
 
 def _inputs(config):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
-from architectures import CLASSES, output_of, tiny
+from architectures import CLASSES, as_matrices, output_of, stacks_of, tiny
 from gptq_files import as_gptq, read, write
 from tiny_models import assert_close
 
@@ -22,11 +22,12 @@ from mixgemm.cli import main
 ALL = [name for names in CLASSES.values() for name in names]
 QUICK = """
     BertForMaskedLM CLIPModel FalconForCausalLM Gemma3ForConditionalGeneration GPT2LMHeadModel
-    GraniteMoeForCausalLM LlavaForConditionalGeneration MambaForCausalLM MixtralForCausalLM
-    NomicBertModel Qwen2_5_VLForConditionalGeneration Qwen3ForCausalLM T5ForConditionalGeneration
-    ViTForImageClassification WhisperForConditionalGeneration""".split()  # noqa: SIM905
+    GptOssForCausalLM GraniteMoeForCausalLM Llama4ForCausalLM LlavaForConditionalGeneration
+    MambaForCausalLM MixtralForCausalLM NomicBertModel Qwen2_5_VLForConditionalGeneration Qwen3ForCausalLM
+    T5ForConditionalGeneration ViTForImageClassification WhisperForConditionalGeneration
+    """.split()  # noqa: SIM905
 # In these, some of the large layers must stay float.
-PARTLY_FLOAT = (*CLASSES["mixture"], *CLASSES["state-space"])
+PARTLY_FLOAT = CLASSES["state-space"]
 FORMAT = {"bits": 4, "group_size": 32}
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(stay|expanded to) float")
@@ -54,7 +55,9 @@ def check(model, reference):
         name
         for name, module in reference.named_modules()
         if re.search(r"\.\d+\.", name) and re.search("Linear|Conv1D", type(module).__name__)
+        if not re.search("router|expert_gate", name)
     ]
+    assert not stacks_of(model)
     left = set(in_blocks) - quantized_names(model)
     assert len(left) < len(in_blocks) if type(model).__name__ in PARTLY_FLOAT else not left
 
@@ -79,7 +82,12 @@ def test_the_quantize_command(saved, tmp_path):
     tensors, config = read(folder)
     for name, weight in mg.load(tmp_path / "ours", device="cpu").items():
         values = torch.from_numpy(weight.dequantize())
-        tensors[f"{name}.weight"] = values.T if config["model_type"] == "gpt2" else values
+        if f"{name}.weight" in tensors:
+            tensors[f"{name}.weight"] = values.T if config["model_type"] == "gpt2" else values
+        else:
+            stack, _, expert = name.rpartition(".")
+            stack = tensors.get(stack, tensors.get(f"{stack}.weight"))
+            as_matrices(stack, config["model_type"])[int(expert)] = values
     model = mgt.from_pretrained(tmp_path / "ours", device="cpu")
     check(model, type(source).from_pretrained(write(tmp_path / "twin", tensors, config)))
     assert quantized_names(model) == quantized_names(mgt.quantize_model(copy.deepcopy(source)))
@@ -91,6 +99,9 @@ def test_quantizing_in_memory_and_while_loading(saved):
     for layer in set(map(reference.get_submodule, quantized_names(model))):
         w = layer.weight.data.T if type(layer).__name__ == "Conv1D" else layer.weight.data
         w.copy_(torch.from_numpy(mg.quantize(w, **FORMAT).dequantize()))
+    for stack in stacks_of(reference):
+        for w in as_matrices(stack.data, reference.config.model_type):
+            w.copy_(torch.from_numpy(mg.quantize(w, **FORMAT).dequantize()))
     check(model, reference)
     config = mgt.MixgemmConfig(**FORMAT)
     check(type(source).from_pretrained(folder, quantization_config=config), reference)
@@ -113,8 +124,13 @@ def test_both_ways_of_saving(saved, skip, tmp_path):
         assert_same(each, model)
     for name in ("ours", "theirs") if skip else ():
         checkpoint = mg.load(tmp_path / name, device="cpu")
-        names = {*checkpoint.tensors, *(f"{key}.weight" for key in checkpoint)}
-        assert names - {*(source._keys_to_ignore_on_save or ())} == {*read(folder)[0]}
+        names = {*checkpoint.tensors, *checkpoint} - {*(source._keys_to_ignore_on_save or ())}
+        expected = set()
+        for key, tensor in read(folder)[0].items():
+            layer = key.removesuffix(".weight")
+            experts = {f"{layer}.{e}" for e in range(len(tensor))} if tensor.ndim == 3 else ()
+            expected |= {key} if key in names else experts or {layer}
+        assert names == expected
 
 
 def test_the_docs_list_every_architecture():

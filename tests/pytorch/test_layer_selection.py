@@ -32,8 +32,8 @@ def test_reports_the_sizes_and_does_not_warn_of_what_is_expected(capsys):
     assert re.search(r"'model.layers.\*.mlp.up_proj' \(21%, skipped\)", report)
 
 
-def test_warns_of_stacked_experts():
-    model = tiny("MixtralForCausalLM")
+def test_warns_of_experts_whose_gate_the_kernels_lack():
+    model = tiny("MixtralForCausalLM", hidden_act="relu")
     expected = r"8\d% of the weights .* float.*B to .*B.*experts.gate_up_proj' \(5\d%, stacked"
     with pytest.warns(UserWarning, match=expected):
         quantize_model(model)

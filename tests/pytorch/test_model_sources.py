@@ -183,11 +183,10 @@ def test_the_command_skips_as_python_does(pattern, tmp_path):
     assert set(mg.load(tmp_path / "out", device="cpu")) == names
 
 
-@pytest.mark.parametrize("model_type", ["granitemoe", "unknown_to_transformers"])
-def test_the_command_leaves_routers_float_and_names_stacked_experts(model_type, tmp_path, capsys):
+def test_the_command_names_the_stacks_of_an_unknown_model(tmp_path, capsys):
     tiny("GraniteMoeForCausalLM").save_pretrained(tmp_path / "float")
     tensors, config = read(tmp_path / "float")
-    write(tmp_path / "float", tensors, config | {"model_type": model_type})
+    write(tmp_path / "float", tensors, config | {"model_type": "unknown_to_transformers"})
     with pytest.warns(UserWarning, match="stay float.*block_sparse_moe"):
         assert main(["quantize", str(tmp_path / "float"), str(tmp_path / "out")]) == 0
     assert all("self_attn" in name for name in mg.load(tmp_path / "out", device="cpu"))

@@ -13,8 +13,8 @@ from mixgemm.checkpoints.stored import Layer, StoredTensor
 from mixgemm.checkpoints.writer import CheckpointWriter
 from mixgemm.weights.weight import QuantizedWeight
 
-# Gives the layer that is to replace a plain tensor, or None to keep the tensor.
-Quantizer = Callable[[StoredTensor], QuantizedWeight | None]
+# Gives the named layers that are to replace a plain tensor, or none to keep the tensor.
+Quantizer = Callable[[StoredTensor], dict[str, QuantizedWeight]]
 
 WRITERS = {"mixgemm": CheckpointWriter, "compressed-tensors": CompressedTensorsWriter}
 
@@ -54,8 +54,9 @@ def rewrite(
             current_file = file
             if not isinstance(stored, StoredTensor):
                 writer.add_weight(name, source.read(name, "cpu"))
-            elif quantizer and (weight := quantizer(stored)) is not None:
-                writer.add_weight(name.removesuffix(".weight"), weight)
+            elif quantizer and (layers := quantizer(stored)):
+                for layer, weight in layers.items():
+                    writer.add_weight(layer, weight)
             else:
                 writer.add_tensor(name, stored.view())
             progress.update(stored.nbytes)

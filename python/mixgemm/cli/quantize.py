@@ -1,4 +1,4 @@
-"""Quantize a float model's linear layers, and report each one's error.
+"""Quantize a float model's linear layers and experts, and report each one's error.
 
 Embeddings, the output head and expert routers stay as they are. The config and the tokenizer are
 kept. The error is the norm of the weights' change over the norm of the weights.
@@ -11,7 +11,7 @@ import re
 
 from tqdm import tqdm
 
-from mixgemm.arrays import FLOAT_TYPES
+from mixgemm.arrays import FLOAT_TYPES, HostArray
 from mixgemm.checkpoints.checkpoint import Checkpoint
 from mixgemm.checkpoints.coverage import FloatWeight, Reason, Role, matches, report
 from mixgemm.checkpoints.messages import printable
@@ -56,7 +56,7 @@ def _role_by_name(tensor: StoredTensor, source: Checkpoint) -> Role:
     return Role(reason, (), has_conv1d and layer.endswith(_TRANSPOSED_LAYERS))
 
 
-def _roles(source: Checkpoint) -> dict[str, Role]:
+def _roles(source: Checkpoint, holds_stacks: bool) -> dict[str, Role]:
     """Every float matrix or stack of the checkpoint."""
     known: dict[str, Role] = {}
     if "model_type" in source.config and all(
@@ -71,9 +71,10 @@ def _roles(source: Checkpoint) -> dict[str, Role]:
             continue
         role = known.get(key) or _role_by_name(tensor, source)
         is_layer = len(tensor.shape) == 2 and key.endswith(".weight")
+        is_stack = len(tensor.shape) == 3 and key in known and holds_stacks
         if is_layer and role.reason is Reason.EXPERTS:
             role = role._replace(reason=None)  # This file stores its experts one by one.
-        elif not is_layer and role.reason is None:
+        elif not (is_layer or is_stack) and role.reason is None:
             role = role._replace(reason=Reason.EXPERTS if "expert" in key else Reason.NOT_LINEAR)
         roles[key] = role
     return roles
@@ -93,13 +94,19 @@ def _without_skipped(roles: dict[str, Role], patterns: list[str]) -> dict[str, R
     return roles
 
 
+def _layers_of(tensor: StoredTensor, transposed: bool) -> dict[str, HostArray]:
+    """The [N, K] matrices by name: one, or one per expert of a stack."""
+    name = tensor.name.removesuffix(".weight")
+    values = tensor.view().swapaxes(-1, -2) if transposed else tensor.view()
+    return {name: values} if values.ndim == 2 else {f"{name}.{e}": w for e, w in enumerate(values)}
+
+
 def _quantized(
-    tensor: StoredTensor, transposed: bool, args: argparse.Namespace
+    tensor: StoredTensor, w: HostArray, args: argparse.Namespace
 ) -> tuple[QuantizedWeight, float, str]:
     """The weight, its error, and a note to print after that."""
     from mixgemm.checkpoints.clipping import relative_error, search_clipping
 
-    w, symmetric = tensor.view().T if transposed else tensor.view(), not args.asymmetric
     try:
         weight = quantize(w, **options.scheme_of(args)._asdict(), device="cpu")
     except ValueError as error:
@@ -107,7 +114,7 @@ def _quantized(
     unclipped = relative_error(w, weight)
     if not args.search_clipping:
         return weight, unclipped, ""
-    weight = search_clipping(w, weight, symmetric)
+    weight = search_clipping(w, weight, not args.asymmetric)
     return weight, relative_error(w, weight), f"  (unclipped {unclipped:.3%})"
 
 
@@ -119,23 +126,27 @@ def run(args: argparse.Namespace) -> None:
     source = convert.load_source(args)
     if source:
         raise ValueError(f"{args.source} is already quantized; use mixgemm convert")
-    stored, roles = source.tensors.stored, _without_skipped(_roles(source), args.skip)
-    chosen = [key for key, role in roles.items() if role.reason is None]
+    stored, roles = (
+        source.tensors.stored,
+        _without_skipped(_roles(source, args.to == "mixgemm"), args.skip),
+    )
+    chosen = {key for key, role in roles.items() if role.reason is None}
     if not chosen:
         raise ValueError(f"{args.source} has no float matrix named LAYER.weight to quantize")
-    labels = {key: printable(key.removesuffix(".weight")) for key in chosen}
-    width = max(map(len, labels.values()))
+    width = max(len(printable(key.removesuffix(".weight"))) for key in chosen)
     errors: dict[str, float] = {}
     nbytes = {key: tensor.nbytes for key, tensor in stored.items()}
     before = sum(nbytes.values())
 
-    def quantize_layer(tensor: StoredTensor) -> QuantizedWeight | None:
-        if (label := labels.get(tensor.name)) is None:
-            return None
-        weight, errors[label], note = _quantized(tensor, roles[tensor.name].transposed, args)
-        nbytes[tensor.name] = weight.nbytes
-        tqdm.write(f"{label:{width}}  error {errors[label]:.3%}{note}")
-        return weight
+    def quantize_layer(tensor: StoredTensor) -> dict[str, QuantizedWeight]:
+        layers: dict[str, QuantizedWeight] = {}
+        if tensor.name in chosen:
+            for name, w in _layers_of(tensor, roles[tensor.name].transposed).items():
+                label = printable(name)
+                layers[name], errors[label], note = _quantized(tensor, w, args)
+                tqdm.write(f"{label:{width}}  error {errors[label]:.3%}{note}")
+            nbytes[tensor.name] = sum(layer.nbytes for layer in layers.values())
+        return layers
 
     rewrite(
         source, args.destination, overwrite=args.overwrite, to=args.to, quantizer=quantize_layer

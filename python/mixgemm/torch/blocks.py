@@ -10,6 +10,7 @@ from functools import cache, partial
 from typing import Any
 
 from torch import Tensor, nn
+from torch.nn import functional
 
 from mixgemm.torch.linear import QuantLinear, project
 from mixgemm.torch.merging import MergesProjections, is_hooked
@@ -81,7 +82,7 @@ class FusedMlp(MergesProjections):
     @property
     def activation(self) -> str | None:
         """The epilogue's name for `act_fn`, if it has one."""
-        return _ACTIVATIONS.get(type(self.act_fn).__name__)
+        return activation_name(self.act_fn)
 
     def forward(self: Any, x: Tensor, residual: Tensor | None = None) -> Tensor:
         merged, act_fn = self.merged_layer(), self.act_fn
@@ -117,6 +118,11 @@ _KINDS = {
     "Mlp": ("MLP", FusedMlp),
     "Block": ("DecoderLayer", FusedBlock),
 }
+
+
+def activation_name(function: object) -> str | None:
+    """The epilogue's name for one of transformers' activations, if it has one."""
+    return "silu" if function is functional.silu else _ACTIVATIONS.get(type(function).__name__)
 
 
 def fuse_block(module: Any, floats: bool = True) -> None:

@@ -12,9 +12,13 @@ from mixgemm.arrays.torch_arrays import TORCH
 from mixgemm.checkpoints.checkpoint import Checkpoint
 from mixgemm.checkpoints.coverage import FloatWeight, Reason, in_bytes, listing
 from mixgemm.torch.linear import is_conv1d
+from mixgemm.torch.mixtures import find_mixtures
+from mixgemm.torch.packed_stack import Arrangement
 from mixgemm.torch.renaming import Conversion, conversions_for, labelled_rows
-from mixgemm.torch.replacing import quantized_like, withhold
+from mixgemm.torch.replacing import expect_keys, quantized_like, restore, withhold
 from mixgemm.torch.selection import kept_in_float32, obstacles
+from mixgemm.torch.stored_experts import Stacking, read_stack, stackings_for
+from mixgemm.weights.experts import QuantizedExperts
 from mixgemm.weights.weight import QuantizedWeight
 
 
@@ -30,6 +34,9 @@ class Filler:
 
         conversions = conversions_for(model, transforms, self.shapes)
         self.unused = self.shapes.keys() - {key for each in conversions for key in each.sources}
+        self.mixtures = find_mixtures(model)
+        stackings = stackings_for(model, transforms, self.mixtures, self.unused)
+        self.unused -= {key for each in stackings for key in each.sources}
         self._warn_of_unused_layers()
         # Each conversion that reads a quantized layer, and the parameters that it gives.
         self.work = [
@@ -37,6 +44,7 @@ class Filler:
             for conversion in conversions
             if not self.layers.keys().isdisjoint(conversion.sources)
         ]
+        self.work += [(stacking, self._checked_targets(stacking)) for stacking in stackings]
         targets = {key for _, keys in self.work for key in keys}
         self.ties: dict[str, str] = {}
         self.aliases = self._take_ties(targets, targets | {each.target for each in conversions})
@@ -46,11 +54,13 @@ class Filler:
         self._expect_parts(targets)
 
     def fill(self, device: torch.device, quantize_input: str | None) -> None:
-        for key in self.withheld:  # A conversion may look up its targets' shapes as parameters.
-            owner, attribute = self._owner(key), key.rpartition(".")[2]
-            setattr(owner, attribute, nn.Parameter(getattr(owner, attribute)))
+        for key in self.withheld:
+            restore(self.model, key)
+        filled = self._fill_mixtures(device, quantize_input)
         left_float: list[FloatWeight] = []
         for conversion, targets in self.work:
+            if filled.issuperset(targets):
+                continue
             keys = [key for target in targets for key in self._with_aliases(target)]
             reason = next(filter(None, map(self.obstacles.get, keys)), None)
             if (bias := self._added_bias(conversion)) and (reason or conversion.converter):
@@ -60,8 +70,11 @@ class Filler:
                     self._place_quantized(target, weight, bias, quantize_input)
                 continue
             for target, values in conversion.run(self.model, self._read_float).items():
-                self._place_float(target, values, device)
-                left_float.append(FloatWeight(target, values.numel(), reason or Reason.REARRANGED))
+                if target not in filled:
+                    self._place_float(target, values, device)
+                if target not in filled and not self.layers.keys().isdisjoint(conversion.sources):
+                    why = reason or Reason.REARRANGED
+                    left_float.append(FloatWeight(target, values.numel(), why))
         self.model.all_tied_weights_keys |= self.ties
         if left_float:
             total = sum(torch.Size(shape).numel() for shape in self.shapes.values())
@@ -72,17 +85,50 @@ class Filler:
                 stacklevel=2,
             )
 
+    def _fill_mixtures(self, device: torch.device, quantize_input: str | None) -> set[str]:
+        """Returns the stacks that it filled. A layer's two are both quantized, or neither is."""
+        conversions = {key: conversion for conversion, keys in self.work for key in keys}
+        filled: set[str] = set()
+        for mixture in self.mixtures:
+            if any(map(self.obstacles.get, mixture.stacks)):
+                continue
+            stacks = [
+                self._read_stack(conversions[key], key, arrangement, device)
+                for key, arrangement in mixture.stacks.items()
+                if key in conversions
+            ]
+            if len(read := [stack for stack in stacks if stack]) == len(mixture.stacks):
+                mixture.install(read, quantize_input)
+                filled.update(mixture.stacks)
+            else:
+                self.obstacles |= dict.fromkeys(mixture.stacks, Reason.UNLIKE_EXPERTS)
+        return filled
+
+    def _read_stack(
+        self, conversion: Conversion, key: str, arrangement: Arrangement, device: torch.device
+    ) -> QuantizedExperts | None:
+        if self._added_bias(conversion) or not conversion.sources.keys() <= self.layers.keys():
+            return None
+        if (labels := conversion.row_labels(self.model, self.shapes)) is None:
+            return None
+        names, rows = [self.layers[key] for key in conversion.sources], labels[key]
+        try:
+            return read_stack(self.checkpoint, names, arrangement.for_kernels(rows), device)
+        except ValueError:  # The layers differ in format.
+            return None
+
     def _read_quantized(
         self, conversion: Conversion, device: torch.device
     ) -> dict[str, QuantizedWeight] | None:
-        if conversion.converter is None:
+        if conversion.converter is None and not isinstance(conversion, Stacking):
             name = self.layers[next(key for key in conversion.sources if key in self.layers)]
             return {conversion.target: self.checkpoint.read(name, device)}
         if not conversion.sources.keys() <= self.layers.keys():
             return None
         if (labels := conversion.row_labels(self.model, self.shapes)) is None:
             return None
-        sources = [self.checkpoint.read(self.layers[key], "cpu") for key in conversion.sources]
+        names = (self.layers[key] for key in conversion.sources)
+        sources = {number: self.checkpoint.read(name, "cpu") for number, name in enumerate(names)}
         try:
             return {key: labelled_rows(rows, sources).to(device) for key, rows in labels.items()}
         except ValueError:  # The layers to be joined differ in format.
@@ -154,8 +200,8 @@ class Filler:
         suffixes = {part.name.rpartition(".")[2] for layer in layers for part in layer.parts}
         patterns = {rf"\.{re.escape(suffix)}$" for suffix in suffixes - {"weight"}}
         patterns |= {f"^{re.escape(key.removesuffix('weight'))}" for key in targets}
-        ignored = self.model._keys_to_ignore_on_load_unexpected or ()
-        self.model._keys_to_ignore_on_load_unexpected = {*ignored, *patterns}
+        stackings = (each for each, _ in self.work if isinstance(each, Stacking))
+        expect_keys(self.model, patterns | {each.pattern for each in stackings})
 
     def _warn_of_unused_layers(self) -> None:
         unused = self.unused & self.layers.keys()

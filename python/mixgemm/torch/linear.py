@@ -103,10 +103,7 @@ class QuantLinear(PackedModule, nn.Linear):  # type: ignore[misc]
         out_dtype: torch.dtype | None = None,
     ) -> Tensor:
         """`x @ W.T + bias`, then the epilogue of `mixgemm.linear`."""
-        device_type = "cuda" if x.is_cuda else "cpu"
-        if torch.is_autocast_enabled(device_type) and not x.is_meta:
-            x = x.to(torch.get_autocast_dtype(device_type))
-        packed, bias = self.packed, self.bias
+        x, packed, bias = autocast_input(x), self.packed, self.bias
         result: Tensor
         if is_plain_call(x, packed, bias, residual):
             result = ops.linear(
@@ -137,6 +134,13 @@ class QuantLinear(PackedModule, nn.Linear):  # type: ignore[misc]
             f"in_features={layout.k}, out_features={layout.n}, bias={self.bias is not None}, "
             f"bits={layout.bits}, {code}group_size={layout.group_size}"
         ) + (f", quantize_input={self.quantize_input!r}" if self.quantize_input else "")
+
+
+def autocast_input(x: Tensor) -> Tensor:
+    device_type = "cuda" if x.is_cuda else "cpu"
+    if torch.is_autocast_enabled(device_type) and not x.is_meta:
+        return x.to(torch.get_autocast_dtype(device_type))
+    return x
 
 
 def project(

@@ -8,7 +8,7 @@ from torch import nn
 from mixgemm.checkpoints.coverage import OUTPUT_LAYER
 from mixgemm.torch.blocks import fuse_quantized_blocks
 from mixgemm.torch.linear import check_quantize_input, torch_device
-from mixgemm.torch.replacing import quantize_layers
+from mixgemm.torch.quantizing import quantize_layers
 from mixgemm.torch.selection import choose, is_float_linear
 from mixgemm.weights.schemes import DEFAULT_BITS, DEFAULT_GROUP_SIZE, check_scheme
 
@@ -27,7 +27,7 @@ def quantize_model(
     quantize_input: str | None = None,
     device: object = "auto",
 ) -> Model:
-    """Replaces the linear layers in `model` with `QuantLinear`s, and returns `model`.
+    """Quantizes the linear layers and the experts of `model` in place, and returns `model`.
 
     `skip` holds parts of module names, such as "down_proj", "layers.0" or "layers.*.mlp", and
     replaces the default. `fuse` merges the projections of Llama and Qwen2 blocks. With a `device`,

@@ -1,10 +1,12 @@
 """Methods of a transformers model that its quantizer has no hook for."""
 
+import math
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 from mixgemm.torch.linear import QuantLinear
+from mixgemm.torch.packed_stack import QuantStack
 
 
 class Override:
@@ -22,8 +24,12 @@ class Override:
 
 def num_parameters(model: Any, only_trainable: bool = False, *args: Any, **options: Any) -> int:
     count: int = type(model).num_parameters(model, only_trainable, *args, **options)
-    layers = [] if only_trainable else [m for m in model.modules() if isinstance(m, QuantLinear)]
-    return count + sum(layer.in_features * layer.out_features for layer in layers)
+    for module in () if only_trainable else model.modules():
+        if isinstance(module, QuantLinear):
+            count += module.in_features * module.out_features
+        elif isinstance(module, QuantStack):
+            count += math.prod(module.shape)
+    return count
 
 
 def save_pretrained(

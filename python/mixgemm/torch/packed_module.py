@@ -16,17 +16,63 @@ from mixgemm.weights.layout import parse_layout
 from mixgemm.weights.weight import QuantizedWeight, move_weight, storage_of
 
 
-class PackedModule(nn.Module):
+class PackedBuffer(nn.Module):
     """The packed bytes are one uint8 buffer, so PyTorch counts them and casts leave them alone.
 
     `state_dict` and pickles hold the weight in plain order instead.
     """
 
-    in_features: int
-    out_features: int
     packed: Tensor
     compute_dtype = torch.float32  # The type of the expanded weight; it follows the module's casts.
     _checked: QuantizedWeight | None
+    _layout: str
+
+    @property
+    def weight(self) -> Any:
+        raise NotImplementedError
+
+    def _adopt(self, weight: Any) -> None:
+        raise NotImplementedError
+
+    def _plain(self) -> Any:
+        """The weight as CPU tensors, which `_restore` takes."""
+        raise NotImplementedError
+
+    def _restore(self, plain: Any) -> None:
+        raise NotImplementedError
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        """Moves repack, as the CPU and the GPU order the bytes differently."""
+        sample = fn(self.packed.new_empty(0, dtype=self.compute_dtype))
+        self.compute_dtype = sample.dtype
+        if sample.is_meta or self.packed.is_meta:
+            self._checked = None
+            return super()._apply(fn, recurse)
+        weight = self.weight.to(sample.device)
+        del self.packed
+        try:
+            return super()._apply(fn, recurse)
+        finally:
+            self._adopt(weight)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """An empty buffer marks the device, so that `torch.load`'s `map_location` applies."""
+        buffers = self._buffers | {"packed": self.packed.new_empty(0)}
+        attributes: dict[str, Any] = super().__getstate__()
+        rebuilt = dict.fromkeys(("_layout", "_checked"))
+        return attributes | rebuilt | {"_buffers": buffers, "plain": self._plain()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        plain = state.pop("plain")
+        super().__setstate__(state)
+        self._restore(plain)
+
+
+class PackedModule(PackedBuffer):
+    """The weight of a linear layer."""
+
+    in_features: int
+    out_features: int
 
     @property
     def weight(self) -> LayerWeight:
@@ -54,20 +100,6 @@ class PackedModule(nn.Module):
         if weight is None or weight._storage is not packed or weight._pointer != packed.data_ptr():
             weight = self._checked = QuantizedWeight(packed, parse_layout(self._layout))
         return weight
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        """Moves repack, as the CPU and the GPU order the bytes differently."""
-        sample = fn(self.packed.new_empty(0, dtype=self.compute_dtype))
-        self.compute_dtype = sample.dtype
-        if sample.is_meta or self.packed.is_meta:
-            self._checked = None
-            return super()._apply(fn, recurse)
-        weight = self.weight.to(sample.device)
-        del self.packed
-        try:
-            return super()._apply(fn, recurse)
-        finally:
-            self._adopt(weight)
 
     def _save_to_state_dict(self, destination: State, prefix: str, keep_vars: bool) -> None:
         destination.update({prefix + key: value for key, value in state_of(self.weight).items()})
@@ -97,14 +129,8 @@ class PackedModule(nn.Module):
             state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
         )
 
-    def __getstate__(self) -> dict[str, Any]:
-        """An empty buffer marks the device, so that `torch.load`'s `map_location` applies."""
-        buffers = self._buffers | {"packed": self.packed.new_empty(0)}
-        attributes: dict[str, Any] = super().__getstate__()
-        rebuilt = dict.fromkeys(("_layout", "_checked"))
-        return attributes | rebuilt | {"_buffers": buffers, "plain": state_of(self.weight)}
+    def _plain(self) -> State:
+        return state_of(self.weight)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        plain = state.pop("plain")
-        super().__setstate__(state)
+    def _restore(self, plain: State) -> None:
         self._adopt(weight_of(plain, self.packed.device))

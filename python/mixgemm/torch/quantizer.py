@@ -7,26 +7,25 @@ from typing import Any
 import torch
 import transformers
 from torch import Tensor
-from transformers.core_model_loading import ConversionOps
 from transformers.quantizers.auto import register_quantization_config, register_quantizer
 from transformers.quantizers.base import HfQuantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from mixgemm.arrays.torch_arrays import TORCH
 from mixgemm.checkpoints import mixgemm_format
-from mixgemm.checkpoints.coverage import OUTPUT_LAYER, Reason
+from mixgemm.checkpoints.coverage import OUTPUT_LAYER
 from mixgemm.checkpoints.mixgemm_layers import encode_layer
-from mixgemm.ops.quantization import quantize
 from mixgemm.torch import overrides
+from mixgemm.torch.arrival import QuantizeOnArrival
 from mixgemm.torch.blocks import fuse_quantized_blocks, unfuse
 from mixgemm.torch.filling import Filler
-from mixgemm.torch.linear import QuantLinear, check_quantize_input, is_conv1d, torch_device
-from mixgemm.torch.replacing import dequantize_layers, quantize_layers, withhold
+from mixgemm.torch.linear import check_quantize_input, torch_device
+from mixgemm.torch.packed_module import PackedBuffer
+from mixgemm.torch.replacing import dequantize_layers
 from mixgemm.torch.saving import contents_to_save
-from mixgemm.torch.selection import choose, is_adapted
+from mixgemm.torch.selection import is_adapted
 from mixgemm.torch.sources import checkpoint_of
 from mixgemm.weights.schemes import DEFAULT_BITS, DEFAULT_GROUP_SIZE, Scheme, check_scheme
-from mixgemm.weights.weight import QuantizedWeight
 
 METHOD = "mixgemm"
 # Kept in the model's config, as it is a way to run the weights and no part of their format.
@@ -65,45 +64,6 @@ class MixgemmConfig(QuantizationConfigMixin):
         return mixgemm_format.quantization_config(self.version)
 
 
-class _QuantizeOnArrival(ConversionOps):
-    """Quantizes each float weight as transformers reads it, so that few are in memory at once."""
-
-    def __init__(self, model: Any, config: MixgemmConfig) -> None:
-        self.format = config.scheme()._asdict()
-        self.device: Any = config.device
-        self.choice = choose(model, config.skip)
-        # A tied weight must arrive as a float, for the layers that share it.
-        tied = {key for pair in model.all_tied_weights_keys.items() for key in pair}
-        self.keys = {key for key, reason in self.choice.items() if reason is None} - tied
-        self.ready: dict[str, QuantizedWeight] = {}
-        self.missing: set[str] = set()  # transformers' own set, which shrinks as tensors arrive.
-
-    def convert(self, tensors: dict[str, Any], *_: Any, **context: Any) -> dict[str, Any]:  # type: ignore[override]
-        model, rest = context["model"], dict(tensors)
-        self.missing = context["missing_keys"]
-        for key in self.keys & tensors.keys():
-            values = tensors[key][0] if isinstance(tensors[key], list) else tensors[key]
-            name = key.removesuffix(".weight")
-            layer = model.get_submodule(name)
-            # transformers would hide an error raised here. A faulty weight goes on as a float,
-            # and is refused by name afterwards.
-            if values.shape == layer.weight.shape:
-                values = (values.T if is_conv1d(layer) else values).to(self.device)
-                try:
-                    self.ready[name] = quantize(values, **self.format)
-                except (TypeError, ValueError):
-                    continue
-                withhold(model, key)
-                self.missing.discard(key)
-                del rest[key]
-        return rest
-
-    def finish(self, model: Any, quantize_input: str | None, device: torch.device) -> None:
-        """A layer that the checkpoint lacks is random, and stays float to be trained."""
-        choice = self.choice | dict.fromkeys(self.missing & self.keys, Reason.UNTRAINED)
-        quantize_layers(model, choice, self.format, quantize_input, device, self.ready)
-
-
 @register_quantizer(METHOD)
 class MixgemmQuantizer(HfQuantizer):
     """transformers loads the float tensors, and `mixgemm.load` the quantized layers."""
@@ -112,7 +72,7 @@ class MixgemmQuantizer(HfQuantizer):
     is_trainable = True
     is_compileable = True
     saves_renamed = False  # Set by `overrides.save_pretrained`.
-    _on_arrival: _QuantizeOnArrival | None = None
+    _on_arrival: QuantizeOnArrival | None = None
 
     def is_serializable(self) -> bool:
         return True
@@ -121,7 +81,6 @@ class MixgemmQuantizer(HfQuantizer):
         checkpoint = checkpoint_of(context["checkpoint_files"] or [])
         if self.pre_quantized and checkpoint is not None:
             checkpoint.refuse_stray_tensors()
-            self._loading = model, checkpoint
         elif checkpoint:
             raise ValueError(
                 f"{checkpoint.folder} is already quantized ({checkpoint.format}); "
@@ -130,7 +89,9 @@ class MixgemmQuantizer(HfQuantizer):
         elif self.pre_quantized:
             raise ValueError("a model in mixgemm's format must be loaded from safetensors files")
         else:
-            self._on_arrival = _QuantizeOnArrival(model, self.quantization_config)
+            self._on_arrival = QuantizeOnArrival(model, self.quantization_config)
+        if checkpoint is not None:
+            self._loading = model, checkpoint
         # transformers only ever loads float tensors here. Some releases would otherwise take a
         # renamed one for a quantized one, and not cast it to the model's type.
         self.pre_quantized = False
@@ -138,7 +99,11 @@ class MixgemmQuantizer(HfQuantizer):
     def update_weight_conversions(self, weight_conversions: Any, *_: Any, **__: Any) -> Any:
         """This is the first moment at which the renaming is known, the user's own included."""
         if loading := vars(self).pop("_loading", None):
-            self._filler = Filler(loading[0], loading[1], weight_conversions)
+            model, checkpoint = loading
+            if self._on_arrival:
+                self._on_arrival.take_stacks(model, checkpoint, weight_conversions)
+            else:
+                self._filler = Filler(model, checkpoint, weight_conversions)
         return weight_conversions
 
     def param_needs_quantization(self, model: Any, param_name: str, **_: Any) -> bool:
@@ -194,7 +159,7 @@ def mark_quantized(root: Any, quantize_input: str | None) -> None:
     if not isinstance(root, transformers.PreTrainedModel):
         for child in root.children():
             mark_quantized(child, quantize_input)
-    elif any(isinstance(module, QuantLinear) for module in root.modules()):
+    elif any(isinstance(module, PackedBuffer) for module in root.modules()):
         model: Any = root
         if not isinstance(getattr(model, "hf_quantizer", None), MixgemmQuantizer):
             model.config.quantization_config = MixgemmConfig()

@@ -12,14 +12,14 @@ from typing import Any
 import torch
 from torch import Tensor
 from transformers.core_model_loading import (
+    Transpose,
     WeightConverter,
     WeightRenaming,
     dot_natural_key,
     rename_source_key,
-    revert_weight_conversion,
 )
 
-from mixgemm.weights.joining import concatenate
+from mixgemm.weights.joining import EVEN_THEN_ODD, concatenate, join_rows
 from mixgemm.weights.weight import QuantizedWeight, plain_on_host
 
 
@@ -30,6 +30,11 @@ class Conversion:
     target: str
     converter: Any  # None for a tensor that is at most renamed.
     sources: dict[str, str | None] = field(default_factory=dict)  # With the pattern each matched.
+
+    @property
+    def at_most_transposes(self) -> bool:
+        operations = getattr(self.converter, "operations", ())
+        return all(isinstance(operation, Transpose) for operation in operations)
 
     def run(self, model: Any, read: Callable[[str], Tensor]) -> dict[str, Tensor]:
         if self.converter is None:
@@ -52,11 +57,11 @@ class Conversion:
         """Where each result's rows come from; None if the conversion does more than move rows."""
         numbers = {key: number for number, key in enumerate(self.sources)}
         try:
-            labels = self.run(model, lambda key: _stand_in(numbers[key], stored[key][0]))
+            labels = self.run(model, lambda key: stand_in(numbers[key], stored[key][0]))
         except (RuntimeError, ValueError):
             return None
         shapes = self.shapes(model, stored)
-        whole_rows = all(labels[key].shape == (shape[0], 1) for key, shape in shapes.items())
+        whole_rows = all(labels[key].shape in _label_shapes(shapes[key]) for key in shapes)
         return labels if whole_rows else None
 
 
@@ -79,44 +84,27 @@ def conversions_for(model: Any, transforms: Sequence[Any], keys: Iterable[str]) 
     return list(conversions.values())
 
 
-def as_stored(
-    model: Any, weights: dict[str, QuantizedWeight], tensors: dict[str, Tensor]
-) -> tuple[dict[str, QuantizedWeight], dict[str, Tensor]]:
-    """A model's quantized layers and other tensors, under the names that transformers saves.
-
-    If the codes cannot follow, as when a float layer would be joined to a quantized one, all keep
-    the model's own names, which transformers loads too.
-    """
-    sources = list(weights.values())
-    stand_ins = {
-        f"{name}.weight": _stand_in(number, weight.shape[0])
-        for number, (name, weight) in enumerate(weights.items())
-    }
-    try:
-        stored = revert_weight_conversion(model, tensors | stand_ins)
-        labels = {key: stored.pop(key) for key in list(stored) if stored[key].is_complex()}
-        if all(key.endswith(".weight") and labels[key].shape[1:] == (1,) for key in labels):
-            layers = {key.removesuffix(".weight"): labels[key] for key in labels}
-            return {name: labelled_rows(rows, sources) for name, rows in layers.items()}, stored
-    except (RuntimeError, ValueError):
-        pass
-    return weights, tensors
-
-
-def labelled_rows(labels: Tensor, sources: Sequence[QuantizedWeight]) -> QuantizedWeight:
+def labelled_rows(labels: Tensor, sources: Mapping[int, QuantizedWeight]) -> QuantizedWeight:
     """The weight made of the rows that `labels` names. ValueError if they differ in format."""
     numbers, position = labels.real.flatten().long().unique(return_inverse=True)
     used = [sources[number] for number in numbers.tolist()]
     starts = torch.tensor([0, *(weight.shape[0] for weight in used)]).cumsum(0)
     rows = starts[position] + labels.imag.flatten().long()
     whole = concatenate(used) if len(used) > 1 else used[0]
-    if torch.equal(rows, torch.arange(whole.shape[0])):
+    if torch.equal(rows, every := torch.arange(whole.shape[0])):
         return whole
+    if torch.equal(rows, torch.cat([every[part] for part in EVEN_THEN_ODD])):
+        return join_rows(whole, *EVEN_THEN_ODD)  # This does not leave the device.
     arguments = plain_on_host(whole).slice_rows(rows.numpy()).arguments()
     return QuantizedWeight.from_codes(**arguments, device=whole.device)
 
 
-def _stand_in(number: int, rows: int) -> Tensor:
+def _label_shapes(shape: Sequence[int]) -> list[tuple[int, ...]]:
+    """Those of a matrix's labels, or a stack's, which may be transposed."""
+    return [(*shape[:-1], 1), *([(shape[0], 1, shape[2])] if len(shape) == 3 else [])]
+
+
+def stand_in(number: int, rows: int) -> Tensor:
     """[rows, 1], with the weight's number and the row's as real and imaginary parts.
 
     No saved tensor is complex, so a stand-in is recognized whatever it is renamed to.

@@ -1,60 +1,14 @@
 """Exchanging a model's float layers for quantized ones, and back."""
 
-import sys
-from collections.abc import Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from tqdm import tqdm
+from torch import nn
 
-from mixgemm.checkpoints.coverage import FloatWeight, report
-from mixgemm.ops.quantization import quantize
-from mixgemm.torch.linear import QuantLinear, float_weight, is_conv1d
-from mixgemm.torch.selection import Choice
+from mixgemm.torch.linear import QuantLinear, is_conv1d
+from mixgemm.torch.mixture_modules import QuantMixture
 from mixgemm.weights.weight import QuantizedWeight
-
-
-def quantize_layers(
-    model: nn.Module,
-    choice: Choice,
-    format: Mapping[str, Any],
-    quantize_input: str | None,
-    device: torch.device | None,
-    ready: Mapping[str, QuantizedWeight] | None = None,
-) -> None:
-    """Replaces the chosen layers one at a time, freeing each float one, and reports the outcome.
-
-    `format` holds `quantize`'s options. `ready` holds weights that are quantized already.
-    """
-    ready = ready or {}
-    # A layer that two parents share is quantized once.
-    names_by_layer: dict[int, list[str]] = {}
-    for name in (key.removesuffix(".weight") for key, reason in choice.items() if reason is None):
-        names_by_layer.setdefault(id(model.get_submodule(name)), []).append(name)
-    layers = {names[0]: names for names in names_by_layer.values()}
-    for name in layers:
-        if name not in ready and not _is_finite(_weight(model, name)):
-            _quantized(name, _weight(model, name), format, None)  # Raises, with nothing changed.
-
-    sizes = {name: _weight(model, name).numel() for name in layers}
-    before = _footprint(model) + sum(_weight(model, name).nbytes for name in ready)
-    total = sum(sizes.values())
-    with tqdm(desc="Quantizing", total=total, unit="", unit_scale=True, delay=1) as progress:
-        for name, names in layers.items():
-            weight = ready.get(name) or _quantized(name, _weight(model, name), format, device)
-            layer = quantized_like(model.get_submodule(name), weight, quantize_input)
-            for each in names:
-                model.set_submodule(each, layer)
-            progress.update(sizes[name])
-    left = {
-        parameter: FloatWeight(key, parameter.numel(), reason)
-        for key, reason in reversed(choice.items())
-        if reason is not None
-        for parameter in [model.get_parameter(key)]
-    }
-    summary = report(list(sizes.values()), list(left.values()), before, _footprint(model))
-    tqdm.write(f"mixgemm {summary}", sys.stderr)
 
 
 def quantized_like(layer: Any, weight: QuantizedWeight, quantize_input: str | None) -> QuantLinear:
@@ -70,9 +24,11 @@ def quantized_like(layer: Any, weight: QuantizedWeight, quantize_input: str | No
 
 
 def dequantize_layers(model: nn.Module, dtype: torch.dtype) -> None:
-    """Replaces every `QuantLinear` with a float layer that holds the same values."""
+    """Replaces every quantized layer with a float one that holds the same values."""
     from transformers.pytorch_utils import Conv1D
 
+    for mixture in [module for module in model.modules() if isinstance(module, QuantMixture)]:
+        mixture.expand(dtype)
     names_by_layer: dict[int, list[str]] = {}
     for name, module in model.named_modules(remove_duplicate=False):
         if isinstance(module, QuantLinear):
@@ -101,30 +57,22 @@ def withhold(model: nn.Module, key: str) -> None:
     setattr(owner, attribute, placeholder)
 
 
+def restore(model: nn.Module, key: str) -> None:
+    """Undoes `withhold`, since a conversion may look up its targets' shapes as parameters."""
+    name, _, attribute = key.rpartition(".")
+    owner = model.get_submodule(name)
+    setattr(owner, attribute, nn.Parameter(getattr(owner, attribute)))
+
+
+def expect_keys(model: Any, patterns: Iterable[str]) -> None:
+    """Keeps stored tensors that are read here out of transformers' report of unexpected ones."""
+    ignored = model._keys_to_ignore_on_load_unexpected or ()
+    model._keys_to_ignore_on_load_unexpected = {*ignored, *patterns}
+
+
 def _take_over(old: nn.Module, new: nn.Module) -> None:
     """The hooks' dictionaries themselves move, so that their handles can still remove them."""
     for attribute, value in vars(old).items():
         if attribute.startswith(("_forward_", "_backward_", "_is_full_backward_hook")):
             setattr(new, attribute, value)
     new.train(old.training)
-
-
-def _weight(model: nn.Module, name: str) -> Tensor:
-    return float_weight(model.get_submodule(name))
-
-
-def _is_finite(values: Tensor) -> bool:
-    return not values.is_meta and bool(values.amin().isfinite() & values.amax().isfinite())
-
-
-def _quantized(
-    name: str, values: Tensor, format: Mapping[str, Any], device: torch.device | None
-) -> QuantizedWeight:
-    try:
-        return quantize(values.to(device), **format)  # A GPU quantizes far faster than the host.
-    except (TypeError, ValueError) as error:
-        raise type(error)(f"{name}: {error}") from error
-
-
-def _footprint(model: nn.Module) -> int:
-    return sum(tensor.nbytes for tensor in (*model.parameters(), *model.buffers()))

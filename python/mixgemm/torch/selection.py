@@ -10,6 +10,7 @@ from torch import nn
 
 from mixgemm.checkpoints.coverage import OUTPUT_LAYER, Reason, matches
 from mixgemm.torch.linear import QuantLinear, is_conv1d
+from mixgemm.torch.mixtures import Mixture, find_mixtures
 from mixgemm.torch.weight_reads import layers_read_by_owners
 
 # Each float matrix or stack by its parameter's name. None means that it is to be quantized.
@@ -24,8 +25,9 @@ _GATE = re.compile(r".*(gate|gating).*|wg")
 def choose(model: nn.Module, skip: str | Iterable[str]) -> Choice:
     """What to quantize in a float model. The first reason that applies is the one given."""
     modules = dict(model.named_modules(remove_duplicate=False))
+    patterns, mixtures = [skip] if isinstance(skip, str) else list(skip), find_mixtures(model)
     preferences = (
-        (Reason.SKIPPED, _skipped(modules, [skip] if isinstance(skip, str) else list(skip))),
+        (Reason.SKIPPED, _skipped(modules, patterns, mixtures)),
         (Reason.ADAPTER, _adapters(model)),
         (Reason.ROUTER, _routers(model)),
     )
@@ -33,6 +35,9 @@ def choose(model: nn.Module, skip: str | Iterable[str]) -> Choice:
     for key, obstacle in choice.items():
         owner = modules[key.rpartition(".")[0]]
         choice[key] = next((reason for reason, held in preferences if owner in held), obstacle)
+    for stacks in (mixture.stacks for mixture in mixtures):
+        if any(matches(key, pattern) for key in stacks for pattern in patterns):
+            choice |= dict.fromkeys(stacks, Reason.SKIPPED)  # The two run together, or not at all.
     return choice
 
 
@@ -56,6 +61,9 @@ def obstacles(model: nn.Module) -> Choice:
             choice[key] = Reason.CUSTOM_LAYER
         else:
             choice[key] = Reason.FLOAT32 if key in wide else None
+    for mixture in find_mixtures(model):
+        reason = Reason.FLOAT32 if wide & mixture.stacks.keys() else None
+        choice |= dict.fromkeys(mixture.stacks, reason if mixture.activation else Reason.EXPERTS)
     return choice
 
 
@@ -100,13 +108,15 @@ def output_layers(model: nn.Module) -> set[nn.Module]:
     return {layer for head in heads if isinstance(head, nn.Module) for layer in head.modules()}
 
 
-def _skipped(modules: dict[str, nn.Module], patterns: list[str]) -> set[nn.Module]:
+def _skipped(
+    modules: dict[str, nn.Module], patterns: list[str], mixtures: list[Mixture]
+) -> set[nn.Module]:
     skipped: set[nn.Module] = set()
     for pattern in patterns:
         found = {module for name, module in modules.items() if matches(name, pattern)}
         if pattern == OUTPUT_LAYER:
             found |= output_layers(modules[""])
-        elif not found:
+        elif not found and not any(matches(key, pattern) for m in mixtures for key in m.stacks):
             warnings.warn(f"skip holds {pattern!r}, which is in no module's name", stacklevel=4)
         skipped |= found
     return skipped

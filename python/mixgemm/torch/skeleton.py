@@ -1,5 +1,6 @@
 """What `quantize_model` would choose among a float checkpoint's tensors, without reading them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,7 +10,8 @@ from transformers.conversion_mapping import get_model_conversion_mapping
 from mixgemm.checkpoints.checkpoint import Checkpoint
 from mixgemm.checkpoints.coverage import OUTPUT_LAYER, Reason, Role
 from mixgemm.torch.linear import is_conv1d
-from mixgemm.torch.renaming import conversions_for
+from mixgemm.torch.mixtures import find_mixtures
+from mixgemm.torch.renaming import Conversion, conversions_for
 from mixgemm.torch.selection import choose
 from mixgemm.torch.sources import model_class
 
@@ -19,6 +21,7 @@ def roles_in_model(checkpoint: Checkpoint) -> dict[str, Role]:
     if (model := _build(checkpoint)) is None:
         return {}
     choice = choose(model, OUTPUT_LAYER)
+    mixtures = {key: mixture for mixture in find_mixtures(model) for key in mixture.stacks}
     roles: dict[str, Role] = {}
     shapes = {key: tensor.shape for key, tensor in checkpoint.tensors.stored.items()}
     for conversion in conversions_for(model, get_model_conversion_mapping(model), shapes):
@@ -26,11 +29,25 @@ def roles_in_model(checkpoint: Checkpoint) -> dict[str, Role]:
             continue
         names = list(conversion.shapes(model, shapes))
         reason = next(filter(None, map(choice.get, names)), None)
-        if reason is None and conversion.row_labels(model, shapes) is None:
-            reason = Reason.REARRANGED
         transposed = is_conv1d(model.get_submodule(conversion.target.rpartition(".")[0]))
+        mixture, stored = mixtures.get(conversion.target), shapes[next(iter(conversion.sources))]
+        if mixture and len(stored) == 3:
+            can_follow = conversion.at_most_transposes
+            transposed = mixture.arrangement.transposed != _transposes(model, conversion, stored)
+        else:
+            can_follow = reason or conversion.row_labels(model, shapes) is not None
+        reason = reason or (None if can_follow else Reason.REARRANGED)
+        names += mixture.stacks if mixture else ()  # To skip one stack is to skip both.
         roles |= dict.fromkeys(conversion.sources, Role(reason, names, transposed))
     return roles
+
+
+def _transposes(model: Any, conversion: Conversion, shape: Sequence[int]) -> bool:
+    """Some of transformers' transpositions leave alone a tensor that has the right shape."""
+    if conversion.converter is None or not conversion.at_most_transposes:
+        return False
+    stored = torch.empty(shape, device="meta")
+    return conversion.run(model, lambda _: stored)[conversion.target] is not stored
 
 
 def _build(checkpoint: Checkpoint) -> Any:

@@ -6,17 +6,15 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, overload
 
 from mixgemm.arrays import CPU, Array, Framework, device_name, framework_of, view_of
-from mixgemm.weights.joining import concatenate
+from mixgemm.weights.joining import join_rows
 from mixgemm.weights.layout import WeightLayout
 from mixgemm.weights.plain import is_integer
 from mixgemm.weights.stacking import Stacker, expert_in, expert_stride
 from mixgemm.weights.weight import (
     QuantizedWeight,
     move_weight,
-    pack_weight,
     place_of,
     shard_slice,
-    unpack_weight,
 )
 
 
@@ -74,6 +72,10 @@ class QuantizedExperts:
         return self._layout.bits
 
     @property
+    def code_type(self) -> str:
+        return self._layout.code_type
+
+    @property
     def group_size(self) -> int | None:
         return self._layout.group_size
 
@@ -126,8 +128,10 @@ class QuantizedExperts:
         if axis == 0:
             return _mapped(lambda expert: expert, self[shard_slice(len(self), rank, world_size)])
         if gated:
-            rows = shard_slice(self.shape[1] // 2, rank, world_size)
-            return _mapped(lambda expert: _rows_of_both_halves(expert, rows), self)
+            half = self.shape[1] // 2
+            gate = shard_slice(half, rank, world_size)
+            up = slice(half + gate.start, half + gate.stop)
+            return _mapped(lambda expert: join_rows(expert, gate, up), self)
         return _mapped(lambda expert: expert.shard(rank, world_size, axis=axis - 1), self)
 
     def __repr__(self) -> str:
@@ -167,10 +171,3 @@ def _mapped(
     change: Callable[[QuantizedWeight], QuantizedWeight], experts: QuantizedExperts
 ) -> QuantizedExperts:
     return QuantizedExperts.stack(map(change, experts), count=len(experts))
-
-
-def _rows_of_both_halves(weight: QuantizedWeight, rows: slice) -> QuantizedWeight:
-    framework, half = framework_of(weight._storage), weight.shape[0] // 2
-    whole = unpack_weight(weight, framework)
-    parts = (whole.slice_rows(slice(start + rows.start, start + rows.stop)) for start in (0, half))
-    return concatenate(pack_weight(part, weight._device, framework) for part in parts)

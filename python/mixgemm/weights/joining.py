@@ -10,6 +10,8 @@ from mixgemm.arrays.copies import constant, join
 from mixgemm.weights.plain import TABLES, PlainWeight, default_zero
 from mixgemm.weights.weight import QuantizedWeight, pack_weight, storage_of, unpack_weight
 
+EVEN_THEN_ODD = slice(0, None, 2), slice(1, None, 2)  # separates an interleaved gate and up
+
 
 def concatenate(weights: Iterable[QuantizedWeight]) -> QuantizedWeight:
     """One weight whose rows are those of `weights`, in order, on their device.
@@ -39,6 +41,14 @@ def concatenate(weights: Iterable[QuantizedWeight]) -> QuantizedWeight:
     tables = {name: _join_tables(name, parts, framework, device) for name in TABLES}
     codes = join([part.codes for part in parts], 0, "uint8", framework)
     return pack_weight(replace(parts[0], codes=codes, **tables), device, framework)
+
+
+def join_rows(weight: QuantizedWeight, *rows: slice) -> QuantizedWeight:
+    """These slices of a weight's rows, one after another."""
+    storage = storage_of(weight)[0]
+    framework, device = framework_of(storage), view_of(storage).device
+    whole = unpack_weight(weight, framework)
+    return concatenate(pack_weight(whole.slice_rows(part), device, framework) for part in rows)
 
 
 def check_alike(

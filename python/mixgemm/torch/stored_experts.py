@@ -1,0 +1,103 @@
+"""Which of a checkpoint's quantized layers make up each stack of experts, and reading them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mixgemm.checkpoints.checkpoint import Checkpoint
+from mixgemm.torch.mixtures import Mixture
+from mixgemm.torch.packed_stack import Arrangement, in_torch, stack_for_torch
+from mixgemm.torch.renaming import Conversion, conversions_for, labelled_rows
+from mixgemm.weights.experts import QuantizedExperts
+from mixgemm.weights.weight import QuantizedWeight
+
+# A stacked tensor's experts are the layers STACK.0, STACK.1, ..., with the stack's order of rows.
+_STACKED = re.compile(r"(?P<stack>.+)\.(?P<expert>\d+)\.weight")
+# Quantizers give each expert its own layers, even in models that transformers stores stacked.
+_ONE_BY_ONE = re.compile(
+    r"(?P<owner>.+)\.(?P<expert>\d+)\.(?P<part>gate|up|down)_proj\.(?P<kind>weight|bias)"
+)
+_PARTS = {"gate": ("gate_up_proj", 0), "up": ("gate_up_proj", 1), "down": ("down_proj", 0)}
+
+
+@dataclass
+class Stacking(Conversion):
+    """A conversion that transformers lacks: layers, or their biases, joined into a stack."""
+
+    experts: list[list[str]] = field(default_factory=list)  # the keys of each
+    arrangement: Arrangement = Arrangement()  # noqa: RUF009 (it is immutable)
+
+    @property
+    def pattern(self) -> str:
+        """Matches the start of its stored tensors' names."""
+        return rf"^{re.escape(self.experts[0][0].rpartition('.0.')[0])}\.\d"
+
+    def run(self, model: Any, read: Callable[[str], Tensor]) -> dict[str, Tensor]:
+        try:
+            values = torch.stack([torch.cat([read(key) for key in keys]) for keys in self.experts])
+        except RuntimeError as error:
+            raise ValueError(f"the experts of {self.target!r} differ in shape: {error}") from None
+        if values.ndim == 2:
+            order = self.arrangement._replace(transposed=False)
+            return {self.target: order.for_model(values[..., None])[..., 0]}
+        return {self.target: self.arrangement.for_model(values)}
+
+
+def stackings_for(
+    model: Any, transforms: Sequence[Any], mixtures: list[Mixture], keys: Iterable[str]
+) -> list[Stacking]:
+    """The stacks among the stored `keys`, for which transformers' conversions had no use."""
+    arrangements = {key: order for each in mixtures for key, order in each.stacks.items()}
+    arrangements |= {f"{key}_bias": order for key, order in arrangements.items()}
+    # The members of each tensor that a float checkpoint might have had, by expert and by part.
+    members: dict[str, dict[tuple[int, int], str]] = defaultdict(dict)
+    stacked = set()
+    for key in keys:
+        if match := _STACKED.fullmatch(key):
+            for name in match["stack"], f"{match['stack']}.weight":
+                members[name][int(match["expert"]), 0] = key
+                stacked.add(name)
+        elif match := _ONE_BY_ONE.fullmatch(key):
+            stack, part = _PARTS[match["part"]]
+            name = f"{match['owner']}.{stack}" + "_bias" * (match["kind"] == "bias")
+            members[name][int(match["expert"]), part] = key
+
+    stackings = []
+    for conversion in conversions_for(model, transforms, members) if mixtures else ():
+        name = next(iter(conversion.sources))
+        order = arrangements.get(conversion.target)
+        if order is None or not conversion.at_most_transposes:
+            continue
+        experts: dict[int, list[str]] = defaultdict(list)
+        for (expert, _), key in sorted(members[name].items()):
+            experts[expert].append(key)
+        if missing := set(range(len(experts))) - experts.keys():
+            raise ValueError(f"the checkpoint lacks expert {min(missing)} of {name!r}")
+        order = order._replace(interleaved=False) if name in stacked else order
+        sources = dict.fromkeys(members[name].values())
+        stackings.append(Stacking(conversion.target, None, sources, [*experts.values()], order))
+    return stackings
+
+
+def read_stack(
+    checkpoint: Checkpoint, names: Sequence[str], labels: Tensor, device: torch.device
+) -> QuantizedExperts:
+    """The stack whose rows `labels` [E, N, 1] finds in the layers `names`, an expert at a time.
+
+    ValueError if the layers differ in format.
+    """
+    if labels.shape[2] != 1:
+        raise ValueError("the model transposes these layers")
+
+    def expert(rows: Tensor) -> QuantizedWeight:
+        numbers = rows.real.long().unique().tolist()
+        return labelled_rows(
+            rows, {n: in_torch(checkpoint.read(names[n], device)) for n in numbers}
+        )
+
+    return stack_for_torch(map(expert, labels), len(labels))
