@@ -23,9 +23,9 @@ ALL = [name for names in CLASSES.values() for name in names]
 QUICK = """
     BertForMaskedLM CLIPModel FalconForCausalLM Gemma3ForConditionalGeneration GPT2LMHeadModel
     GptOssForCausalLM GraniteMoeForCausalLM Llama4ForCausalLM LlavaForConditionalGeneration
-    MambaForCausalLM MixtralForCausalLM NomicBertModel Qwen2_5_VLForConditionalGeneration Qwen3ForCausalLM
-    T5ForConditionalGeneration ViTForImageClassification WhisperForConditionalGeneration
-    """.split()  # noqa: SIM905
+    MambaForCausalLM MixtralForCausalLM NomicBertModel Qwen2_5_VLForConditionalGeneration
+    Qwen3ForCausalLM T5ForConditionalGeneration ViTForImageClassification
+    WhisperForConditionalGeneration""".split()  # noqa: SIM905
 # In these, some of the large layers must stay float.
 PARTLY_FLOAT = CLASSES["state-space"]
 FORMAT = {"bits": 4, "group_size": 32}

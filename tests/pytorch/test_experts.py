@@ -9,13 +9,12 @@ import torch
 import transformers
 from architectures import as_matrices, output_of, stacks_of, tiny
 from gptq_files import as_gptq, read, write
-from tiny_models import assert_close, dtype_on, prompts
+from tiny_models import assert_close, prompts
 
 import mixgemm as mg
 import mixgemm.torch as mgt
 from mixgemm.cli import main
 from mixgemm.torch import quantizing
-from mixgemm.torch.decoding.replay import replay
 
 FORMAT = {"bits": 4, "group_size": 32}
 # One of each kind of module. Granite's is a kind of its own in older releases of transformers.
@@ -53,15 +52,6 @@ def test_a_layer_compiles_to_one_graph(name, device):
     x = torch.randn(2, 3, 64, device=device)
     compiled = torch.compile(block, backend="aot_eager", fullgraph=True)
     torch.testing.assert_close(compiled(x), block(x))
-
-
-@pytest.mark.parametrize("name", ["GptOssForCausalLM", "Qwen3MoeForCausalLM"])
-def test_generation_is_replayed(name, device):
-    model = mgt.quantize_model(tiny(name, eos_token_id=None), **FORMAT, device=device)
-    model, tokens = model.to(dtype_on(device)), prompts().to(device)
-    options = {"max_new_tokens": 5, "do_sample": False}
-    replayed = model.generate(tokens, custom_generate=replay, **options)
-    assert torch.equal(replayed, model.generate(tokens, **options))
 
 
 @pytest.mark.parametrize("name", KINDS)

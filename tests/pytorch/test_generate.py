@@ -101,6 +101,11 @@ def test_a_block_is_its_products_and_a_few_fused_operations(family, kernels, gra
     assert two - one == kernels
 
 
+def test_quantized_experts_with_biases_are_replayed(device):
+    sizes = {"num_local_experts": 4, "num_experts_per_tok": 2, "head_dim": 16}
+    assert_replays(model_on(device, "gpt_oss", **sizes), **padded_batch(device))
+
+
 def test_experts_that_route_on_the_host_are_switched_for_the_step_alone(device):
     model = tiny_model("qwen3_moe", **EXPERTS).to(device, dtype_on(device))
     model.set_experts_implementation("eager")

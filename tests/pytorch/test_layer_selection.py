@@ -13,7 +13,7 @@ from tiny_models import assert_close, dequantized, logits_of, tiny_model
 from torch import nn
 from tqdm import tqdm
 
-from mixgemm.torch import QuantLinear, from_pretrained, quantize_model, replacing
+from mixgemm.torch import QuantLinear, from_pretrained, quantize_model, quantizing
 
 
 def float_names(model):
@@ -90,14 +90,14 @@ def test_a_nan_in_a_late_layer_leaves_the_model_untouched():
 
 
 def test_an_interrupted_model_is_still_whole(monkeypatch, tmp_path):
-    quantize, allowed = replacing.quantize, iter(range(5))
+    quantize, allowed = quantizing.quantize, iter(range(5))
 
     def running_out(*args, **options):
         if next(allowed, None) is None:
             raise MemoryError
         return quantize(*args, **options)
 
-    monkeypatch.setattr(replacing, "quantize", running_out)
+    monkeypatch.setattr(quantizing, "quantize", running_out)
     model = tiny_model()
     with pytest.raises(MemoryError):
         quantize_model(model)

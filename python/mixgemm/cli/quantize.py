@@ -69,6 +69,8 @@ def _roles(source: Checkpoint, holds_stacks: bool) -> dict[str, Role]:
     for key, tensor in source.tensors.stored.items():
         if len(tensor.shape) < 2 or not tensor.nbytes or tensor.dtype.name not in FLOAT_TYPES:
             continue
+        if key.endswith("_proj_bias"):  # Those of stacked experts have two dimensions.
+            continue
         role = known.get(key) or _role_by_name(tensor, source)
         is_layer = len(tensor.shape) == 2 and key.endswith(".weight")
         is_stack = len(tensor.shape) == 3 and key in known and holds_stacks

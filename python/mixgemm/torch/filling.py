@@ -171,7 +171,12 @@ class Filler:
         return [target, *self.aliases.get(target, ())]
 
     def _checked_targets(self, conversion: Conversion) -> list[str]:
-        shapes = conversion.shapes(self.model, self.shapes)
+        try:
+            shapes = conversion.shapes(self.model, self.shapes)
+        except RuntimeError as error:  # as when one of an expert's layers is missing
+            raise ValueError(
+                f"{self.checkpoint.folder}: the parts of {conversion.target!r} do not fit: {error}"
+            ) from error
         for key, shape in shapes.items():
             wanted = self.model.get_parameter(key).shape
             if shape != (wanted[::-1] if is_conv1d(self._owner(key)) else wanted):

@@ -46,7 +46,7 @@ def obstacles(model: nn.Module) -> Choice:
     read, wide = layers_read_by_owners(model), kept_in_float32(model)
     choice: Choice = {}
     for key, parameter in model.named_parameters(remove_duplicate=False):
-        if parameter.ndim < 2 or not parameter.numel():
+        if parameter.ndim < 2 or not parameter.numel() or key.endswith("_proj_bias"):
             continue
         name, _, attribute = key.rpartition(".")
         owner = model.get_submodule(name)

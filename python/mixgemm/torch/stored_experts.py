@@ -38,10 +38,7 @@ class Stacking(Conversion):
         return rf"^{re.escape(self.experts[0][0].rpartition('.0.')[0])}\.\d"
 
     def run(self, model: Any, read: Callable[[str], Tensor]) -> dict[str, Tensor]:
-        try:
-            values = torch.stack([torch.cat([read(key) for key in keys]) for keys in self.experts])
-        except RuntimeError as error:
-            raise ValueError(f"the experts of {self.target!r} differ in shape: {error}") from None
+        values = torch.stack([torch.cat([read(key) for key in keys]) for keys in self.experts])
         if values.ndim == 2:
             order = self.arrangement._replace(transposed=False)
             return {self.target: order.for_model(values[..., None])[..., 0]}
