@@ -76,6 +76,7 @@ def test_options_reach_the_config_and_a_turn_ends_generation(tmp_path):
         ({"settings": {"rope.dimension_count": 8}}, "gives shape"),
         ({"settings": {"rope.scaling.type": "other"}}, r"rope\.scaling\.type is unknown"),
         ({"settings": {"attention.sliding_window": 4}}, "sliding_window is unknown"),
+        ({"settings": {"context_length": None}}, r"positive integer as llama\.context_length"),
         ({"settings": {"context_length": [1, 2]}}, "differs between layers"),
         (
             {"tensors": {"blk.0.attn_q_norm.weight": np.ones(16)}},

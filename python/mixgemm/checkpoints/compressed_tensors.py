@@ -113,7 +113,7 @@ def _layer(name: str, tensors: Mapping[str, StoredTensor], weights: Settings, la
         if zeros is None:
             return np.full((), bias, np.uint8)
         if zeros.dtype == np.int8:
-            return zeros.view().astype(np.int16) + bias
+            return np.asarray(zeros.view().astype(np.int16) + bias)
         return unpack_rows(zeros.view().T, bits, n).T
 
     def decode() -> dict[str, Any]:

@@ -9,7 +9,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from checkpoint_samples import SAMPLES, need_reader
+from checkpoint_samples import SAMPLES, need_reader, settings_of
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -36,6 +36,9 @@ CONFIGURED = [
         "ct_w4a16_actorder_group",
         "ct_w8a8_channel",
     )
+]
+FLOATS = [
+    SAMPLES.with_name("models") / name for name in ("fp8_ue8m0", "ct_mixed", "modelopt_mixed")
 ]
 BINARY = [SAMPLES / name for name in ("gguf_q4_k", "nbits_2bit_zp", "nbits_4bit_zp_external")]
 
@@ -92,16 +95,18 @@ def test_changed_bytes(tmp_path, sample, data):
     read_everything(tmp_path)
 
 
-@pytest.mark.parametrize("sample", CONFIGURED, ids=lambda path: path.name)
+@pytest.mark.parametrize("sample", CONFIGURED + FLOATS, ids=lambda path: path.name)
 @fuzz
 @given(data=st.data())
 def test_changed_configs(tmp_path, sample, data):
     file = fresh_copy(sample, tmp_path) / "config.json"
-    file.write_text(json.dumps(mutated(data, json.loads(file.read_text()))))
+    (tmp_path / "hf_quant_config.json").unlink(missing_ok=True)  # It would override the change.
+    config = {"quantization_config": settings_of(tmp_path)}
+    file.write_text(json.dumps(mutated(data, config)))
     read_everything(tmp_path)
 
 
-@pytest.mark.parametrize("sample", [*CONFIGURED[1:4], OURS], ids=lambda path: path.name)
+@pytest.mark.parametrize("sample", [*CONFIGURED[1:4], *FLOATS, OURS], ids=lambda path: path.name)
 @fuzz
 @given(data=st.data())
 def test_changed_headers(tmp_path, sample, data):

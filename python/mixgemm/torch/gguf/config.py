@@ -31,12 +31,17 @@ _FIELDS = {
     "expert_feed_forward_length": ("moe_intermediate_size",),
     "expert_shared_feed_forward_length": ("shared_expert_intermediate_size",),
 }
-# transformers reads these, or the tensors' shapes repeat them.
-_READ = """
-    vocab_size block_count embedding_length attention.head_count attention.head_count_kv
-    attention.value_length attention.layer_norm_rms_epsilon attention.layer_norm_epsilon
-    rope.scaling.finetuned
-""".split()  # noqa: SIM905
+_REQUIRED = ("block_count", "context_length", "embedding_length", "attention.head_count")
+# transformers reads these, the tensors' shapes repeat them, or they only describe the training.
+_KNOWN = (
+    *_REQUIRED,
+    "vocab_size",
+    "attention.head_count_kv",
+    "attention.value_length",
+    "attention.layer_norm_rms_epsilon",
+    "attention.layer_norm_epsilon",
+    "rope.scaling.finetuned",
+)
 # The depths of Gemma's 27B models, which alone scale queries by another width than the head's.
 _WIDE_GEMMAS = {"gemma2": 46, "gemma3_text": 62}
 
@@ -48,10 +53,14 @@ def read_config(
     keys = {key.removeprefix(prefix): metadata[key] for key in metadata if key.startswith(prefix)}
     for key in (key for key in keys if isinstance(keys[key], list)):
         raise file_error(file, f"{prefix}{key} differs between layers, which is not supported")
+    for key in (key for key in _REQUIRED if type(keys.get(key)) is not int or keys[key] < 1):
+        raise file_error(file, f"a model needs a positive integer as {prefix}{key}")
     config: dict[str, Any]
     config, _ = transformers.PreTrainedConfig.get_config_dict(file.parent, gguf_file=file.name)
     config["model_type"] = architecture.model_type
     defaults = transformers.AutoConfig.for_model(architecture.model_type)
+    if "head_dim" in vars(defaults):  # Some configs' own default is a fixed number.
+        config.setdefault("head_dim", keys["embedding_length"] // keys["attention.head_count"])
     for key, names in _FIELDS.items():
         fields = [name for name in names if name in vars(defaults) or name == "head_dim"]
         if fields and key in keys:
@@ -59,7 +68,7 @@ def read_config(
     config |= _implied(checkpoint, config, defaults)
     if architecture.model_type != "gpt2":
         config |= _rope(checkpoint, keys, config)
-    for key in (key for key in keys if key not in _READ):
+    for key in (key for key in keys if key not in _KNOWN):
         if keys[key] != 0 or keys[key] is False:
             raise file_error(
                 file,
@@ -70,14 +79,16 @@ def read_config(
 
 
 def _implied(checkpoint: Checkpoint, config: Mapping[str, Any], defaults: Any) -> dict[str, Any]:
-    """What llama.cpp takes from the tensors or the architecture. transformers sees one part."""
-    names = {*checkpoint.tensors, *(f"{name}.weight" for name in checkpoint)}
-    implied: dict[str, Any] = {"tie_word_embeddings": "output.weight" not in names}
+    """What llama.cpp takes from the tensors of all the parts, or from the architecture."""
+    shapes = {name: tensor.shape for name, tensor in checkpoint.tensors.stored.items()}
+    shapes |= {f"{name}.weight": layer.shape for name, layer in checkpoint.layers.items()}
+    implied: dict[str, Any] = {"tie_word_embeddings": "output.weight" not in shapes}
+    if embedding := shapes.get("token_embd.weight"):
+        implied["vocab_size"] = embedding[0]
     for field, bias in (("attention_bias", "attn_q"), ("mlp_bias", "ffn_up")):
         if field in vars(defaults):
-            implied[field] = f"blk.0.{bias}.bias" in names
-    if "pad_token_id" not in config:
-        implied["pad_token_id"] = None  # The default may lie outside the vocabulary.
+            implied[field] = f"blk.0.{bias}.bias" in shapes
+    implied["pad_token_id"] = config.get("pad_token_id")  # A default may exceed the vocabulary.
     if "num_attention_heads" in config and "num_key_value_heads" not in config:
         implied["num_key_value_heads"] = config["num_attention_heads"]
     if depth := _WIDE_GEMMAS.get(config["model_type"]):

@@ -24,6 +24,7 @@ from mixgemm.torch.gguf.tensors import as_transformers_stores
 
 # Files name one token that ends a text, but chat models end a turn with one of these.
 _ENDS_OF_TURNS = ("<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<end_of_turn>")
+_HUB_ACCESS = ("cache_dir", "token", "local_files_only")
 
 
 def prepare(checkpoint: Checkpoint, options: dict[str, Any]) -> tuple[Checkpoint, Any, Any]:
@@ -34,10 +35,12 @@ def prepare(checkpoint: Checkpoint, options: dict[str, Any]) -> tuple[Checkpoint
     if given is None:
         given = AutoConfig.for_model(**read_config(checkpoint, metadata, architecture))
     elif not isinstance(given, PreTrainedConfig):
-        given = AutoConfig.from_pretrained(given)
+        access = {key: options[key] for key in _HUB_ACCESS if key in options}
+        given = AutoConfig.from_pretrained(given, **access)
     config = copy.deepcopy(given.get_text_config(decoder=True))
     vars(config).pop("quantization_config", None)
-    config.architectures = [MODEL_FOR_CAUSAL_LM_MAPPING[type(config)].__name__]
+    model_class: Any = MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
+    config.architectures = [model_class.__name__]  # An Auto class would ask for a folder.
     # A file has no type for its activations, and some models overflow float16.
     dtype = options.pop("dtype", None) or options.pop("torch_dtype", None) or "auto"
     config.update({key: options.pop(key) for key in list(options) if hasattr(config, key)})

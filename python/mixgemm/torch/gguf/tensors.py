@@ -49,7 +49,7 @@ class _Translation:
         kind = next(kind for kind, name in gguf.MODEL_ARCH_NAMES.items() if name == gguf_name)
         table = gguf.get_tensor_name_map(kind, config.num_hidden_layers)
         prefix = f"{self._model.base_model_prefix}."
-        self._modules = {
+        self._modules: dict[str | None, str] = {
             table.get_name(name) or table.get_name(name.removeprefix(prefix)): name
             for name in (key.rpartition(".")[0] for key in self._model.state_dict())
         }
