@@ -1,8 +1,9 @@
-// Conversion from float32 to E4m3. It rounds to nearest even and saturates: anything beyond 448,
+// Conversions of E4m3. That from float32 rounds to nearest even and saturates: anything beyond 448,
 // infinity included, becomes 448 with its sign. Every NaN becomes 0x7f.
 #pragma once
 
 #include "arch/arithmetic.cuh"
+#include "arch/half.cuh"
 
 namespace mixgemm::arch {
 
@@ -32,6 +33,19 @@ __device__ inline uint32_t pack_e4m3_pair(float first, float second) {
   return pair;
 #else
   return round_to_e4m3(first) | round_to_e4m3(second) << 8;
+#endif
+}
+
+// The two lowest bytes as a pair of Half, exactly. Neither may be NaN.
+__device__ inline uint32_t e4m3_to_half_pair(uint32_t codes) {
+#if __CUDA_ARCH__ >= 890
+  uint32_t pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(static_cast<uint16_t>(codes)));
+  return pair;
+#else
+  // With its fields moved to a float16's places, a code is 2^8 too small.
+  constexpr uint32_t kFields = 0xbf80bf80, kTwoToTheEighth = 0x5c005c00;
+  return multiply_pairs<Half>(extend_bytes(codes, 0, 1) << 7 & kFields, kTwoToTheEighth);
 #endif
 }
 

@@ -12,7 +12,8 @@ int64_t rows_of(const View& view) { return std::get<1>(view).at(0); }
 int columns_of(const View& view) { return static_cast<int>(std::get<1>(view).at(1)); }
 int device_of(const View& view) { return std::get<4>(view); }
 
-void quantize(const View& x, bool in_blocks, uintptr_t codes, uintptr_t scales, uintptr_t stream) {
+void quantize(const View& x, bool in_blocks, bool to_e4m3, uintptr_t codes, uintptr_t scales,
+              uintptr_t stream) {
   const DeviceGuard guard(device_of(x));
   quantize_activations({.x = matrix_of(x),
                         .m = static_cast<int>(rows_of(x)),
@@ -20,7 +21,8 @@ void quantize(const View& x, bool in_blocks, uintptr_t codes, uintptr_t scales, 
                         .padded_k = round_up(columns_of(x), kChunkDepth),
                         .quantization = in_blocks ? Quantization::kBlock : Quantization::kRow,
                         .codes = as_pointer<int8_t>(codes),
-                        .scales = as_pointer<float>(scales)},
+                        .scales = as_pointer<float>(scales),
+                        .code_type = to_e4m3 ? Scalar::kE4m3 : Scalar::kInt8},
                        as_stream(stream));
 }
 

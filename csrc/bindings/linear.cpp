@@ -2,6 +2,7 @@
 #include "device/linear.h"
 
 #include "arch/launch.h"
+#include "bindings/input.h"
 #include "bindings/module.h"
 
 namespace mixgemm::bindings {
@@ -9,8 +10,6 @@ namespace {
 
 using namespace py::literals;
 
-constexpr auto kInputNames =
-    std::to_array<std::string_view>({"float", "int8_row", "int8_block128"});
 constexpr auto kActivationNames =
     std::to_array<std::string_view>({"", "silu", "gelu", "gelu_tanh"});
 
@@ -43,7 +42,7 @@ struct DeviceLinear {
 DeviceLinear plan_linear(const WeightStorage& weight, const Gemm& gemm, const View& x, int k,
                          const std::string& input, bool fuses_quantizer,
                          const std::optional<View>& bias, const Name& activation, bool gated,
-                         const std::optional<View>& residual, const View& out) {
+                         const std::optional<View>& residual, const View& out, bool widens) {
   const auto& [pointer, shape, strides, dtype, device] = x;
   const Matrix results = matrix_of(out), addends = matrix_of(residual);
   const Epilogue epilogue{
@@ -59,7 +58,7 @@ DeviceLinear plan_linear(const WeightStorage& weight, const Gemm& gemm, const Vi
                         .m = static_cast<int>(shape.at(0)),
                         .k = k,
                         .x = matrix_of(x),
-                        .quantization = parse_name<Quantization>(input, kInputNames),
+                        .coding = coding_of(input, widens),
                         .fuses_quantizer = fuses_quantizer,
                         .epilogue = epilogue};
   return {Linear(form, gemm), device};
@@ -68,7 +67,8 @@ DeviceLinear plan_linear(const WeightStorage& weight, const Gemm& gemm, const Vi
 const Registration registration([](py::module_& module) {
   py::class_<DeviceLinear>(module, "Linear")
       .def(py::init(&plan_linear), "weight"_a, "gemm"_a, "x"_a, "k"_a, "input"_a,
-           "fuses_quantizer"_a, "bias"_a, "activation"_a, "gated"_a, "residual"_a, "out"_a)
+           "fuses_quantizer"_a, "bias"_a, "activation"_a, "gated"_a, "residual"_a, "out"_a,
+           "widens"_a = false)
       .def_property_readonly("scratch_bytes",
                              [](const DeviceLinear& self) { return self.linear.scratch_bytes(); })
       .def_property_readonly("resources",

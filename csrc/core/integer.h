@@ -13,7 +13,7 @@ inline bool has_vectors(const Matrix& matrix, int count) {
          reinterpret_cast<uintptr_t>(matrix.data) % min(16, count * size_of(matrix.type)) == 0;
 }
 
-// Floating-point rows to the int8 Activations of a product.
+// Floating-point rows to the quantized Activations of a product.
 struct QuantizeProblem {
   Matrix x;  // [m][k]
   int m;
@@ -24,6 +24,19 @@ struct QuantizeProblem {
   float* scales;  // [m], or [chunks][block_scale_stride(m)]
   // [padded_k]: the column of x that each column takes, or -1 for a zero. Null keeps x's order.
   const int32_t* columns = nullptr;
+  Scalar code_type = Scalar::kInt8;  // or kE4m3
+};
+
+// Quantized Activations to float16 ones. Codes with a scale per row keep their values and scales.
+// Those with block scales are multiplied by them, relative to a new scale for the row.
+struct WidenProblem {
+  const Word4* codes;  // [m][k] bytes, in byte_of_column's order
+  Scalar code_type;
+  int m;
+  int k;                      // whole chunks
+  const float* block_scales;  // as in Activations, or null
+  Word4* halves;              // [m][k] float16
+  float* row_scales;          // [m], written only with block_scales
 };
 
 // A copy of int8 rows. Either side may be `packed`, in byte_of_column's order.

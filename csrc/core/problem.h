@@ -5,13 +5,13 @@
 
 namespace mixgemm {
 
-// How the activations of the integer path are scaled.
+// How quantized activations are scaled.
 enum class Quantization { kNone, kRow, kBlock };
 
 // Rows start on 16-byte boundaries. There are three kinds:
 // - float16 or bfloat16 with no quantization;
-// - int8, in byte_of_column's order and padded with zeros to the weight's K. A row's scale is in
-//   Epilogue::row_scales, a block's in block_scales;
+// - int8 or E4m3, in byte_of_column's order and padded with zeros to the weight's K. A row's scale
+//   is in Epilogue::row_scales, a block's in block_scales;
 // - float16 or bfloat16 with a quantization, which the kernel then does on the way. Only decode and
 //   dp4a tiles can, for a few rows, and they split K only in a cluster.
 struct Activations {

@@ -44,6 +44,8 @@ inline constexpr Scalar kScalarOf = Scalar::kNone;
 template <>
 inline constexpr Scalar kScalarOf<int8_t> = Scalar::kInt8;
 template <>
+inline constexpr Scalar kScalarOf<E4m3> = Scalar::kE4m3;
+template <>
 inline constexpr Scalar kScalarOf<Half> = Scalar::kFloat16;
 template <>
 inline constexpr Scalar kScalarOf<Bfloat16> = Scalar::kBfloat16;

@@ -11,6 +11,8 @@ namespace mixgemm {
 
 void quantize_activations(const QuantizeProblem& problem, arch::Stream stream);
 
+void widen_codes(const WidenProblem& problem, arch::Stream stream);
+
 void gather_codes(const GatherProblem& problem, arch::Stream stream);
 
 // `sums` is int32 [m][n].

@@ -18,13 +18,19 @@ Linear::Linear(const LinearForm& form, const Gemm& gemm)
       problem_(describe_problem(form, prelude_)),
       gemm_(gemm),
       makes_scales_(prelude_ == Prelude::kQuantize || size_of(form.x.type) > 2) {
-  const size_t m = form.m;
-  if (prelude_ != Prelude::kNone)
-    scales_at_ = round_up(m * problem_.x.stride * size_of(problem_.x.type), kScratchAlignment);
-  const size_t scales = form.quantization == Quantization::kBlock
-                            ? size_t{1} * form.weight.shape.chunks() * block_scale_stride(form.m)
-                            : m;
-  workspace_at_ = scales_at_ + round_up(makes_scales_ * scales * sizeof(float), kScratchAlignment);
+  const auto after = [](size_t at, size_t bytes) {
+    return at + round_up(bytes, kScratchAlignment);
+  };
+  const size_t m = form.m, values = m * problem_.x.stride;
+  const bool widened = form.coding.widened;
+  const bool blocks = form.coding.quantization == Quantization::kBlock;
+  const size_t scales =
+      blocks ? size_t{1} * form.weight.shape.chunks() * block_scale_stride(form.m) : m;
+  scales_at_ =
+      after(0, (prelude_ != Prelude::kNone) * values * (prelude_ == Prelude::kPrepare ? 2 : 1));
+  widened_at_ = after(scales_at_, makes_scales_ * scales * sizeof(float));
+  widened_scales_at_ = after(widened_at_, widened * values * sizeof(Half));
+  workspace_at_ = after(widened_scales_at_, (widened && blocks) * m * sizeof(float));
   scratch_bytes_ = workspace_at_ + gemm_.workspace_bytes(problem_);
 }
 
@@ -35,20 +41,22 @@ bool Linear::kernels_can_read(const WeightStorage& weight, const Matrix& x, int 
 }
 
 Linear::Prelude Linear::choose_prelude(const LinearForm& form) {
-  if (form.x.type == Scalar::kInt8)
+  if (size_of(form.x.type) == 1)
     return form.weight.gathered ? Prelude::kGatherCodes : Prelude::kNone;
-  if (form.quantization == Quantization::kNone)
+  if (form.coding.quantization == Quantization::kNone)
     return kernels_can_read(form.weight, form.x, form.k) ? Prelude::kNone : Prelude::kPrepare;
   return form.fuses_quantizer ? Prelude::kNone : Prelude::kQuantize;
 }
 
 Problem Linear::describe_problem(const LinearForm& form, Prelude prelude) {
   const int packed_k = form.weight.shape.k;
-  Activations x{nullptr, form.x.row_stride, form.k, form.x.type, form.quantization};
-  if (prelude == Prelude::kQuantize) x.type = Scalar::kInt8;
+  if (form.coding.widened)
+    return {
+        form.m, {nullptr, packed_k, packed_k, Scalar::kFloat16}, form.weight.shape, form.epilogue};
+  Activations x{nullptr, form.x.row_stride, form.k, form.x.type, form.coding.quantization};
+  if (prelude == Prelude::kQuantize || size_of(x.type) == 1) x.type = form.coding.code_type;
   if (size_of(x.type) > 2) x.type = Scalar::kFloat16;
-  x.k =
-      x.type == Scalar::kInt8 || form.weight.gathered ? packed_k : round_up(form.k, kVectorValues);
+  x.k = size_of(x.type) == 1 || form.weight.gathered ? packed_k : round_up(form.k, kVectorValues);
   if (prelude != Prelude::kNone) x.stride = x.k;
   return {form.m, x, form.weight.shape, form.epilogue};
 }
@@ -68,7 +76,11 @@ void Linear::launch(const LinearAddresses& addresses, arch::Stream stream) const
     problem.x.data = addresses.scratch;
     if (makes_scales_) scales = made_scales;
   }
-  if (form_.quantization == Quantization::kBlock)
+  if (form_.coding.widened) {
+    scales = launch_widening(problem.x.data, scales, addresses.scratch, stream);
+    problem.x.data = addresses.scratch + widened_at_;
+  }
+  if (problem.x.quantization == Quantization::kBlock)
     problem.x.block_scales = scales;
   else
     problem.epilogue.row_scales = scales;
@@ -87,7 +99,9 @@ void Linear::launch_prelude(const LinearAddresses& addresses, float* scales,
   if (prelude_ == Prelude::kPrepare)
     prepare_activations({x, m, k, columns, width, pairs, scales}, stream);
   else if (prelude_ == Prelude::kQuantize)
-    quantize_activations({x, m, k, width, form_.quantization, codes, scales, columns}, stream);
+    quantize_activations(
+        {x, m, k, width, form_.coding.quantization, codes, scales, columns, form_.coding.code_type},
+        stream);
   else
     gather_codes({.from = x,
                   .from_packed = true,
@@ -98,6 +112,21 @@ void Linear::launch_prelude(const LinearAddresses& addresses, float* scales,
                   .width = width,
                   .columns = columns},
                  stream);
+}
+
+const float* Linear::launch_widening(const void* codes, const float* scales, uint8_t* scratch,
+                                     arch::Stream stream) const {
+  const bool blocks = form_.coding.quantization == Quantization::kBlock;
+  float* row_scales = reinterpret_cast<float*>(scratch + widened_scales_at_);
+  widen_codes({.codes = static_cast<const Word4*>(codes),
+               .code_type = form_.coding.code_type,
+               .m = form_.m,
+               .k = problem_.x.k,
+               .block_scales = blocks ? scales : nullptr,
+               .halves = reinterpret_cast<Word4*>(scratch + widened_at_),
+               .row_scales = row_scales},
+              stream);
+  return blocks ? row_scales : scales;
 }
 
 }  // namespace mixgemm

@@ -6,14 +6,21 @@
 
 namespace mixgemm {
 
+// Whether and how x is quantized.
+struct InputCoding {
+  Quantization quantization = Quantization::kNone;
+  Scalar code_type = Scalar::kInt8;  // or kE4m3
+  bool widened = false;              // the GEMM kernel takes float16, so the codes become that
+};
+
 // Everything about a call but its addresses.
 struct LinearForm {
   WeightStorage weight;
   int m, k;
-  // [m][k] of any floating-point type and strides, or the int8 codes of Activations. Of its
+  // [m][k] of any floating-point type and strides, or the one-byte codes of Activations. Of its
   // address, only the alignment matters.
   Matrix x;
-  Quantization quantization;
+  InputCoding coding;
   bool fuses_quantizer;  // the GEMM kernel quantizes x, which kernels_can_read
   Epilogue epilogue;
 };
@@ -21,7 +28,7 @@ struct LinearForm {
 struct LinearAddresses {
   const uint8_t* weight;
   void* x;
-  const float* x_scales;  // if x is int8
+  const float* x_scales;  // if x is codes
   const void* bias;
   const void* residual;
   void* out;
@@ -45,18 +52,22 @@ class Linear {
   void launch(const LinearAddresses& addresses, arch::Stream stream) const;
 
  private:
-  // The kernel that rewrites x into the scratch, which is | activations | scales | workspace |.
+  // The kernel that rewrites x into the scratch. That holds the rewritten x and its scales, then
+  // the widened x and its scales, and then the GEMM's workspace.
   enum class Prelude { kNone, kPrepare, kQuantize, kGatherCodes };
 
   static Prelude choose_prelude(const LinearForm& form);
   static Problem describe_problem(const LinearForm& form, Prelude prelude);
   void launch_prelude(const LinearAddresses& addresses, float* scales, arch::Stream stream) const;
+  // Gives the scales of the widened rows.
+  const float* launch_widening(const void* codes, const float* scales, uint8_t* scratch,
+                               arch::Stream stream) const;
 
   LinearForm form_;
   Prelude prelude_;
   Problem problem_;
   Gemm gemm_;
-  size_t scales_at_ = 0, workspace_at_ = 0, scratch_bytes_ = 0;
+  size_t scales_at_, widened_at_, widened_scales_at_, workspace_at_, scratch_bytes_;
   bool makes_scales_;
 };
 

@@ -4,6 +4,7 @@
 #include "device/spans.cuh"
 #include "kernel/gather_codes.cuh"
 #include "kernel/quantize_activations.cuh"
+#include "kernel/widen_codes.cuh"
 
 namespace mixgemm {
 namespace {
@@ -17,7 +18,11 @@ void quantize_with(const QuantizeProblem& problem, arch::Stream stream) {
   const unsigned turns = min(ceil_div(steps, kStepsPerTurn), 16);
   while (launch.grid.y < turns && launch.grid.x <= kFullGrid / 2 / launch.grid.y)
     launch.grid.y *= 2;
-  arch::launch<quantize_activations_kernel<Reader>>(launch, QuantizeParams{problem, layout, steps});
+  const QuantizeParams params{problem, layout, steps};
+  if (problem.code_type == Scalar::kE4m3)
+    arch::launch<quantize_activations_kernel<Reader, E4m3>>(launch, params);
+  else
+    arch::launch<quantize_activations_kernel<Reader, int8_t>>(launch, params);
 }
 
 template <class T>
@@ -44,6 +49,18 @@ void quantize_activations(const QuantizeProblem& problem, arch::Stream stream) {
     default:
       throw std::invalid_argument("only floating-point activations can be quantized");
   }
+}
+
+void widen_codes(const WidenProblem& problem, arch::Stream stream) {
+  const unsigned rows = problem.m, parts = ceil_div(problem.k / kStepDepth, kWidenThreads);
+  const arch::Launch launch{.grid = {rows, min(parts, ceil_div(16u * kFullGrid, problem.m))},
+                            .threads = kWidenThreads,
+                            .stream = stream,
+                            .pdl = true};
+  if (problem.code_type == Scalar::kE4m3)
+    arch::launch<widen_codes_kernel<E4m3>>(launch, problem);
+  else
+    arch::launch<widen_codes_kernel<int8_t>>(launch, problem);
 }
 
 void gather_codes(const GatherProblem& problem, arch::Stream stream) {

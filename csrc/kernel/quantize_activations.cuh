@@ -1,4 +1,4 @@
-// Quantizes activations for the integer products. A span is a row, or a block of 128 in one.
+// Quantizes activations to int8 or E4m3. A span is a row, or a block of 128 in one.
 #pragma once
 
 #include <type_traits>
@@ -44,11 +44,12 @@ struct ActivationStep {
     }
   }
 
+  template <class Code>
   __device__ static auto quantizer(uint32_t largest) {
-    if constexpr (std::is_same_v<T, float>)
+    if constexpr (std::is_same_v<T, float> && std::is_same_v<Code, int8_t>)
       return FloatQuantizer(largest);
     else
-      return PairQuantizer(largest, kScalarOf<T>);
+      return PairQuantizerTo<Code>(largest, kScalarOf<T>);
   }
 
   template <class Rule>
@@ -129,10 +130,10 @@ class GatherReader {
 // of two) all measure a row, and take turns to encode this many steps: a warp for each scheduler.
 inline constexpr int kStepsPerTurn = 128;
 
-template <class Reader>
+template <class Reader, class Code>
 struct ActivationSpan {
   using Piece = typename Reader::Step;
-  using Rule = decltype(Piece::quantizer(0));
+  using Rule = decltype(Piece::template quantizer<Code>(0));
   static constexpr int kHeld = Reader::kHeld;
 
   Reader reader;
@@ -141,7 +142,9 @@ struct ActivationSpan {
 
   __device__ Piece load(int index) const { return reader.read(index); }
   __device__ uint32_t measure(const Piece& step, int) const { return step.largest_bits(); }
-  __device__ Rule encoder(uint32_t largest) const { return Piece::quantizer(largest); }
+  __device__ Rule encoder(uint32_t largest) const {
+    return Piece::template quantizer<Code>(largest);
+  }
 
   __device__ void store(const Piece& step, unsigned index, const Rule& rule) const {
     if ((index / kStepsPerTurn & (gridDim.y - 1)) == blockIdx.y) codes[index] = step.codes(rule);
@@ -154,7 +157,7 @@ struct QuantizeParams {
   int span_steps;
 };
 
-template <class Reader>
+template <class Reader, class Code>
 __global__ void __launch_bounds__(kMaxTeamThreads)
     quantize_activations_kernel(const __grid_constant__ QuantizeParams params) {
   arch::pdl_trigger();
@@ -164,7 +167,7 @@ __global__ void __launch_bounds__(kMaxTeamThreads)
   const bool has_work = place.row < problem.m;
   const int64_t row = has_work ? place.row : 0;
   const int first = place.index * kChunkDepth, steps = has_work ? params.span_steps : 0;
-  const ActivationSpan<Reader> span{
+  const ActivationSpan<Reader, Code> span{
       Reader(problem, row, first, steps * kStepDepth),
       reinterpret_cast<Word4*>(problem.codes + row * problem.padded_k + first), steps};
 
@@ -175,7 +178,7 @@ __global__ void __launch_bounds__(kMaxTeamThreads)
   const int stride =
       problem.quantization == Quantization::kBlock ? block_scale_stride(problem.m) : problem.m;
   float* scales = problem.scales + int64_t{place.index} * stride;
-  scales[place.row] = quantizer_scale(largest);
+  scales[place.row] = quantizer_scale<Code>(largest);
   if (place.row != problem.m - 1) return;
 #pragma unroll 1
   for (int padding = problem.m; padding < stride; ++padding) scales[padding] = 0;

@@ -92,12 +92,14 @@ class SharedTokens {
         largest = widened(warp_largest(larger(near, far)));
         rule = PairQuantizer(largest, problem_.x.type);
         if (lane_index() == 0)
-          scales_[chunk * block_scale_stride(problem_.m) + token] = quantizer_scale(largest);
+          scales_[chunk * block_scale_stride(problem_.m) + token] =
+              quantizer_scale<int8_t>(largest);
       }
       codes_[(token * problem_.weight.k + chunk * kChunkDepth) / 4 + lane_index()] =
           rule.codes(near, far);
     }
-    if (by_rows() && threadIdx.x == blockDim.x - 1) scales_[token] = quantizer_scale(largest);
+    if (by_rows() && threadIdx.x == blockDim.x - 1)
+      scales_[token] = quantizer_scale<int8_t>(largest);
   }
 
   const Problem& problem_;

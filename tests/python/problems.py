@@ -268,6 +268,23 @@ ACTIVATIONS = {
 }
 
 
+def quantized(x, quantize_input):
+    return mg.quantize_activations(
+        x,
+        block_size=128 if "block" in quantize_input else None,
+        code_type="e4m3" if "fp8" in quantize_input else "int",
+    )
+
+
+def rounded_values(xq):
+    """What quantized activations stand for, in float64."""
+    codes, k = to_numpy(xq.codes), xq.shape[-1]
+    values = codes if xq.code_type == "int" else float_code_values(codes, "e4m3")
+    return (
+        values * to_numpy(xq.scales).astype(np.float64)[..., np.arange(k) // (xq.block_size or k)]
+    )
+
+
 class Answer:
     """A call's result in float64, and how far each element may be from it."""
 
@@ -276,9 +293,7 @@ class Answer:
     ):
         self.roundoff = 2.0**-8 if x.dtype == BF16 else 2.0**-11
         if quantize_input:
-            xq = mg.quantize_activations(x, block_size=128 if "block" in quantize_input else None)
-            blocks = np.arange(x.shape[-1]) // (xq.block_size or x.shape[-1])
-            x = xq.codes * xq.scales.astype(np.float64)[..., blocks]
+            x = rounded_values(quantized(x, quantize_input))
         x, w = x.astype(np.float64), w.astype(np.float64)
         values = x @ w.T + (0 if bias is None else bias.astype(np.float64))
         # Rounding the operands to 16 bits adds errors in quadrature; this is over 8 deviations.

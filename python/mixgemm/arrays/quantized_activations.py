@@ -1,7 +1,7 @@
-"""Activations as int8 codes with float32 scales, on the CPU or in the kernels' order on a GPU."""
+"""Activations as int8 or FP8 codes with float32 scales. On a GPU, in the kernels' order."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,10 +18,25 @@ from mixgemm.arrays import (
 from mixgemm.arrays.operands import GpuOperation, host_rows, round_up
 
 BLOCK_SIZE = 128
+CODE_DTYPES = {"int": "int8", "e4m3": "uint8"}  # FP8 codes are raw bit patterns
+
+
+class Quantizer(NamedTuple):
+    code_type: str  # a key of CODE_DTYPES
+    block_size: int | None
+
+
+# By the values of `quantize_input`.
+QUANTIZERS = {
+    "int8_row": Quantizer("int", None),
+    "int8_block128": Quantizer("int", BLOCK_SIZE),
+    "fp8_row": Quantizer("e4m3", None),
+    "fp8_block128": Quantizer("e4m3", BLOCK_SIZE),
+}
 
 
 class QuantizedActivations:
-    """Activations for `linear`'s integer path: x is about `codes` times its block's scale.
+    """Quantized activations for `linear`: x is about its code's value times its block's scale.
 
     `shape` and `dtype` are those of x, and `block_size` is 128, or None for one scale per row.
     """
@@ -42,13 +57,18 @@ class QuantizedActivations:
         self.block_size = block_size
 
     @property
+    def code_type(self) -> str:
+        """Either "int", for int8 codes, or "e4m3", for FP8 bit patterns in uint8."""
+        return "int" if view_of(self._codes).dtype == CODE_DTYPES["int"] else "e4m3"
+
+    @property
     def codes(self) -> Array:
-        """int8 [..., K]. On a GPU, each access copies them out of the kernels' order."""
+        """[..., K]. On a GPU, each access copies them out of the kernels' order."""
         packed = view_of(self._codes)
         if packed.device == CPU:
             return self._codes
         call = GpuOperation.beside(self._codes, packed)
-        codes, plain = call.result(self.shape, "int8")
+        codes, plain = call.result(self.shape, packed.dtype)
         if plain.rows:
             native().gather_codes(
                 packed, plain.pointer, self.shape[-1], call.stream, from_packed=True
@@ -72,7 +92,8 @@ class QuantizedActivations:
     def __repr__(self) -> str:
         return (
             f"QuantizedActivations(shape={self.shape}, dtype={self.dtype}, "
-            f"block_size={self.block_size}, device={device_name(view_of(self._codes).device)!r})"
+            f"block_size={self.block_size}, code_type={self.code_type!r}, "
+            f"device={device_name(view_of(self._codes).device)!r})"
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -89,7 +110,7 @@ def upload(xq: QuantizedActivations, framework: Framework, device: int) -> Quant
     call = GpuOperation(framework, device)
     codes_shape, scales_shape = gpu_shapes(xq.shape, xq.block_size)
     plain = framework.from_numpy(host_rows(xq.codes), device)
-    codes, packed = call.result(codes_shape, "int8")
+    codes, packed = call.result(codes_shape, CODE_DTYPES[xq.code_type])
     if packed.rows:
         native().gather_codes(
             framework.view(plain), packed.pointer, codes_shape[1], call.stream, to_packed=True

@@ -3,13 +3,13 @@
 import warnings
 from collections.abc import Collection
 
+from mixgemm.arrays.quantized_activations import QUANTIZERS
 from mixgemm.checkpoints.config import Settings
-from mixgemm.dispatch.call import BLOCK_SIZES
 
 
 def available(mode: str | None) -> str | None:
     """`mode`, if it is one of `linear`'s choices of `quantize_input`."""
-    return mode if mode in BLOCK_SIZES else None
+    return mode if mode in QUANTIZERS else None
 
 
 def warn_of_unrounded(settings: Settings, keys: Collection[str]) -> None:

@@ -4,6 +4,7 @@ import argparse
 import re
 from pathlib import Path
 
+from mixgemm.arrays.quantized_activations import QUANTIZERS
 from mixgemm.dispatch.gpus import KNOWN_GPUS
 from mixgemm.tuning.shapes import shapes_in_config
 from mixgemm.weights.code_types import INTEGER_BITS
@@ -39,8 +40,8 @@ def scheme_of(args: argparse.Namespace) -> Scheme:
 def add_input_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--quantize-input",
-        choices=("int8_row", "int8_block128"),
-        help="quantize the activations too, and multiply integers",
+        choices=tuple(QUANTIZERS),
+        help="quantize the activations too, to int8 or FP8",
     )
 
 

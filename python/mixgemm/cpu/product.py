@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from mixgemm.arrays import Array, HostArray, numpy_dtype, to_numpy
-from mixgemm.arrays.quantized_activations import QuantizedActivations
+from mixgemm.arrays.quantized_activations import QUANTIZERS, QuantizedActivations
 from mixgemm.cpu import integer
 from mixgemm.cpu.activations import ACTIVATIONS, UP_ACTIVATIONS
-from mixgemm.dispatch.call import BLOCK_SIZES, Call, Operation
+from mixgemm.dispatch.call import Call, Operation
 from mixgemm.weights.cpu_storage import unpack
 from mixgemm.weights.weight import storage_of
 
@@ -37,8 +37,8 @@ def input_rows(call: Operation) -> HostArray:
     rows = _rows(call.x).astype(np.float32, order="C")
     if call.input == "float":
         return rows
-    block_size = BLOCK_SIZES[call.input]
-    return integer.dequantize(*integer.quantize(rows, block_size), block_size)
+    code_type, block_size = QUANTIZERS[call.input]
+    return integer.dequantize(*integer.quantize(rows, code_type, block_size), block_size)
 
 
 def _multiply(x: HostArray, call: Call) -> HostArray:

@@ -21,12 +21,11 @@ from mixgemm.arrays import (
     stream_handle,
     view_of,
 )
-from mixgemm.arrays.quantized_activations import QuantizedActivations
+from mixgemm.arrays.quantized_activations import QUANTIZERS, QuantizedActivations
 from mixgemm.arrays.registry import check_writable
 from mixgemm.weights.weight import QuantizedWeight, storage_of
 
 ACTIVATIONS = ("silu", "gelu", "gelu_tanh")
-BLOCK_SIZES = {"int8_row": None, "int8_block128": 128}
 MAX_ROWS = 2**31 - 1024  # the kernels count rows, a tile at a time, in 32 bits
 
 
@@ -38,7 +37,7 @@ class Operation:
     activation: str | None
     residual: Array | None
     out: Array | None
-    input: str  # "float", or a key of BLOCK_SIZES
+    input: str  # "float", or a key of QUANTIZERS
     batch_invariant: bool
     stream: object
     shape: tuple[int, ...]  # of the result
@@ -80,7 +79,7 @@ def check_call(
         raise TypeError(f"qw is a {type(qw).__name__}; pass a QuantizedWeight, as quantize makes")
     n, k = qw.shape
     check_choice("activation", activation, ACTIVATIONS)
-    check_choice("quantize_input", quantize_input, tuple(BLOCK_SIZES))
+    check_choice("quantize_input", quantize_input, tuple(QUANTIZERS))
     check_flags(gated=gated, batch_invariant=batch_invariant)
     if gated and n % 2:
         raise ValueError(f"gated=True splits N in halves, but {name} has N = {n}; it must be even")
@@ -139,7 +138,7 @@ def check_flags(**flags: object) -> None:
 
 
 def _kind_of(xq: QuantizedActivations, quantize_input: str | None) -> str:
-    kind = next(name for name, size in BLOCK_SIZES.items() if size == xq.block_size)
+    kind = next(name for name, rule in QUANTIZERS.items() if rule == (xq.code_type, xq.block_size))
     if quantize_input not in (None, kind):
         raise ValueError(f"quantize_input={quantize_input!r}, but x is already {kind}; omit it")
     return kind
@@ -167,10 +166,11 @@ def check_place(call: Operation, weight: QuantizedWeight, name: str, tile: Any =
                     f"{option}={value!r}, but {name} is on the CPU, which has none; omit it"
                 )
     packing = storage_of(weight)[1].packing
-    if call.input == "int8_block128" and packing is not None and packing.gathered:
+    if call.input.endswith("_block128") and packing is not None and packing.gathered:
+        by_rows = call.input.replace("block128", "row")
         raise ValueError(
             f"{name} has a group_index that reorders columns, so x needs one scale per row: use "
-            'quantize_input="int8_row", or quantize_activations(x, block_size=None)'
+            f'quantize_input="{by_rows}", or quantize_activations(x, block_size=None)'
         )
 
 

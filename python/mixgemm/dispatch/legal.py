@@ -6,6 +6,7 @@ from functools import cache, lru_cache
 from itertools import product
 
 from mixgemm.catalog.formats import CHUNK, FORMATS, general_format
+from mixgemm.catalog.inputs import INPUTS
 from mixgemm.catalog.kernels import Kernel, kernels_for
 from mixgemm.catalog.tiles import Spec
 from mixgemm.dispatch.gpus import Gpu
@@ -36,6 +37,13 @@ _ARRANGEMENTS = {
 _MAX_STAGES = 8
 
 
+def runnable(problem: Problem, gpu: Gpu) -> Problem:
+    """Where no kernel multiplies the input's codes, they are widened to float16 first."""
+    if problem.input in ("fp16", "bf16") or (problem.input in INPUTS and _candidates(problem, gpu)):
+        return problem
+    return problem._replace(input="fp16")
+
+
 def tile_kernels(problem: Problem, gpu: Gpu) -> dict[Tile, Kernel]:
     return _tile_kernels(layer_of(problem), gpu)
 
@@ -57,15 +65,19 @@ def _tile_kernels(layer: Problem, gpu: Gpu) -> dict[Tile, Kernel]:
     }
 
 
-def _kernels(layer: Problem, gpu: Gpu) -> list[Kernel]:
+def _candidates(layer: Problem, gpu: Gpu) -> list[Kernel]:
     """One per tile. The general format's stand in only where the weight's own cannot be had."""
     format, input = FORMATS[layer.format], layer.kernel_input
     candidates = kernels_for(format, input)
     if gpu.only_kernels is not None:
         candidates = kernels_for(general_format(format), input) + candidates
     usable = (k for k in candidates if gpu.can_run(k) and (gpu.hopper or k.spec.family != "wgmma"))
-    if by_name := {kernel.spec.name: kernel for kernel in usable}:
-        return list(by_name.values())
+    return list({kernel.spec.name: kernel for kernel in usable}.values())
+
+
+def _kernels(layer: Problem, gpu: Gpu) -> list[Kernel]:
+    if kernels := _candidates(layer, gpu):
+        return kernels
     raise RuntimeError(
         f"{layer.format} weights with {layer.input} input have no prebuilt kernel, and none can be "
         "compiled; `mixgemm info` says why"

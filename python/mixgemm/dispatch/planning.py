@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass, field
 
+from mixgemm.arrays.quantized_activations import QUANTIZERS
 from mixgemm.dispatch import tuned
 from mixgemm.dispatch.choice import choose_tile, ranked_tiles
 from mixgemm.dispatch.cost import LIMITS, estimate
 from mixgemm.dispatch.gpus import Gpu, named_or_current_gpu
+from mixgemm.dispatch.legal import runnable
 from mixgemm.dispatch.problem import Problem, quantized_problem
 from mixgemm.dispatch.tile import Tile, positive_integer
 from mixgemm.dispatch.tile_arrays import tile_arrays
 from mixgemm.weights.schemes import DEFAULT_BITS, DEFAULT_GROUP_SIZE, check_scheme
 
-_INPUTS = (None, "int8_row", "int8_block128")
+_INPUTS = (None, *QUANTIZERS)
 _RIVALS = 4
 _LIMIT_NAMES = {
     "dram": "memory bandwidth",
@@ -61,7 +63,8 @@ def plan(
     problem = quantized_problem(m, n, k, *scheme, quantize_input=quantize_input)._replace(
         batch_invariant=batch_invariant
     )
-    return _explain(problem, named_or_current_gpu(gpu), f"M={m} N={n} K={k}, {scheme}")
+    target = named_or_current_gpu(gpu)
+    return _explain(runnable(problem, target), target, f"M={m} N={n} K={k}, {scheme}")
 
 
 def _explain(problem: Problem, gpu: Gpu, title: str) -> Plan:

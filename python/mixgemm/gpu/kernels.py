@@ -11,7 +11,7 @@ from mixgemm.catalog.kernels import Kernel
 from mixgemm.compiler.machine_code import compile_all, machine_code
 from mixgemm.dispatch import Gpu, Problem, Tile
 from mixgemm.dispatch.choice import chooser
-from mixgemm.dispatch.legal import tile_kernels
+from mixgemm.dispatch.legal import runnable, tile_kernels
 from mixgemm.dispatch.resources import max_fused_tokens
 
 _loaded: dict[tuple[str, int], Any] = {}  # by name and compute capability
@@ -43,6 +43,7 @@ def load_all(kernels: Iterable[Kernel], gpu: Gpu, device: int, progress: bool = 
 
 def kernels_of(layer: Problem, gpu: Gpu, tiles: Iterable[Tile] | None = None) -> set[Kernel]:
     """All that these tiles can launch; by default, the automatic ones for any number of tokens."""
+    layer = runnable(layer, gpu)
     by_tile, kernels = tile_kernels(layer, gpu), set()
     for tile in chooser(layer, gpu).all_choices() if tiles is None else tiles:
         kernel = by_tile[tile]

@@ -8,6 +8,7 @@ from mixgemm.arrays.copies import as_matrix, copy_array
 from mixgemm.arrays.quantized_activations import QuantizedActivations
 from mixgemm.dispatch import Gpu, Problem, choose_tile, describe_gpu
 from mixgemm.dispatch.call import Call
+from mixgemm.dispatch.legal import runnable
 from mixgemm.dispatch.problem import input_name, packed_problem
 from mixgemm.gpu.call_cache import Form, remember
 from mixgemm.gpu.gemms import Gemms
@@ -22,9 +23,8 @@ def problem_of(call: Call) -> tuple[Problem, Gpu]:
     storage, layout = storage_of(call.weight)
     input = call.input if call.input != "float" else input_name(view_of(call.x).dtype, None)
     problem = packed_problem(max(call.m, 1), layout, input)
-    return problem._replace(batch_invariant=call.batch_invariant), describe_gpu(
-        view_of(storage).device
-    )
+    gpu = describe_gpu(view_of(storage).device)
+    return runnable(problem._replace(batch_invariant=call.batch_invariant), gpu), gpu
 
 
 def run(call: Call, form: Form | None) -> Array:
@@ -78,7 +78,8 @@ def _run_on_device(call: Call, form: Form | None) -> Array:
 def _plan(call: Call, matrices: Matrices) -> PlannedCall:
     weight, k = native_storage(storage_of(call.weight)[1]), call.weight.shape[1]
     readable = native().kernels_can_read(weight, matrices.x, k)
-    gemms = Gemms(*problem_of(call), call.device, call.tile, readable)
+    problem, gpu = problem_of(call)
+    gemms = Gemms(problem, gpu, call.device, call.tile, readable)
     gemm, fuses = gemms.for_rows(call.m)
     plan = native().Linear(
         weight=weight,
@@ -86,6 +87,7 @@ def _plan(call: Call, matrices: Matrices) -> PlannedCall:
         x=matrices.x,
         k=k,
         input=call.input,
+        widens=call.input != "float" and not problem.quantized_input,
         fuses_quantizer=fuses,
         bias=matrices.bias,
         activation=call.activation,

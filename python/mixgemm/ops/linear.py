@@ -32,9 +32,10 @@ def linear(
 
     After the bias come the `activation` ("silu", "gelu" or "gelu_tanh"), the gate (the first half
     of N is activated and multiplies the second) and the `residual`, all in float32.
-    `quantize_input` ("int8_row" or "int8_block128") takes the integer path, as does an `x` from
-    `quantize_activations`. `batch_invariant` gives a row the same bits in any batch. `out` may
-    alias only `residual`. Work goes to `stream`, or else to the current stream of x's framework.
+    `quantize_input` ("int8_row", "int8_block128", "fp8_row" or "fp8_block128") rounds x to 8 bits
+    first, as `quantize_activations` does, whose result is also a valid `x`. `batch_invariant` gives
+    a row the same bits in any batch. `out` may alias only `residual`.
+    Work goes to `stream`, or else to the current stream of x's framework.
     """
     # A call of the same form as an earlier one needs no checks and no choices.
     try:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mixgemm.arrays import device_name, resolve_device
-from mixgemm.dispatch.call import BLOCK_SIZES
+from mixgemm.arrays.quantized_activations import QUANTIZERS
 from mixgemm.ops import linear as ops
 from mixgemm.ops.quantization import quantize
 from mixgemm.torch.packed_module import PackedModule
@@ -188,5 +188,5 @@ def check_bias(bias: Tensor, n: int) -> None:
 
 
 def check_quantize_input(quantize_input: str | None) -> None:
-    if quantize_input not in (choices := (None, *BLOCK_SIZES)):
+    if quantize_input not in (choices := (None, *QUANTIZERS)):
         raise ValueError(f"quantize_input={quantize_input!r}: use one of {choices}")

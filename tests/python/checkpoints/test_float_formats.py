@@ -14,7 +14,6 @@ from numpy.testing import assert_allclose
 import mixgemm as mg
 from mixgemm.checkpoints.shards import open_shard
 from mixgemm.cli import main
-from mixgemm.dispatch.call import BLOCK_SIZES
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore:.*does not quantize activations")
 
@@ -121,7 +120,7 @@ def test_the_rounding_of_activations_is_offered_or_warned_of(name, mode):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         layer = mg.load(MODELS / name, device="cpu").layers[DOWN]
-    assert layer.quantize_input == (mode if mode in BLOCK_SIZES else None)
+    assert layer.quantize_input == (None if mode == "other" else mode)
     assert len(caught) == (mode != layer.quantize_input)
 
 

@@ -1,0 +1,158 @@
+"""FP8 activations, and quantized activations with weights that have no kernel for their codes."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+from problems import (
+    BF16,
+    DEVICES,
+    E4M3,
+    OTHER_FORMATS,
+    SMALL_GPU,
+    Answer,
+    Placed,
+    float_code_values,
+    gaussian,
+    on_device,
+    quantized,
+    random_codes,
+    results_by_tile,
+    same_bits,
+    values_of,
+)
+
+import mixgemm as mg
+from mixgemm.arrays import to_numpy
+
+FP8 = ["fp8_row", "fp8_block128"]
+on_each_device = pytest.mark.parametrize("device", DEVICES)
+on_the_gpu = pytest.mark.parametrize("device", [pytest.param("cuda", marks=SMALL_GPU)])
+either_scaling = pytest.mark.parametrize("mode", FP8)
+
+
+def by_the_rule(x, mode):
+    """Codes and scales, by a search among the 127 magnitudes. A tie goes to the even code."""
+    x, magnitudes = x.astype(np.float32), float_code_values(np.arange(127), "e4m3")
+    blocks = np.split(x, range(128, x.shape[-1], 128), -1) if "block" in mode else [x]
+    scales = [abs(block).max(-1, keepdims=True) / np.float32(448) for block in blocks]
+    quotients = np.concatenate([b / s for b, s in zip(blocks, scales, strict=True)], -1)
+    midpoints = (magnitudes[1:] + magnitudes[:-1]) / 2
+    down, up = (np.searchsorted(midpoints, abs(quotients), side) for side in ("left", "right"))
+    codes = np.where(down % 2, up, down) + 128 * np.signbit(quotients)
+    return codes.astype(np.uint8), np.concatenate(scales, -1)
+
+
+def check_codes(x, mode, device, placement="dense"):
+    xq = quantized(Placed(x, device, placement).array if x.size else on_device(x, device), mode)
+    assert all(map(same_bits, (xq.codes, xq.scales), by_the_rule(x, mode)))
+    return xq
+
+
+def weight(rng, n, k, name, device):
+    make = OTHER_FORMATS.get(name) or (lambda *sizes: random_codes(*sizes, name=name))
+    arguments = make(rng, n, k)
+    return mg.QuantizedWeight.from_codes(**arguments, device=device), values_of(**arguments)
+
+
+@on_each_device
+def test_known_codes(device):
+    x = np.float16([896, -896, 2, 34, 38, 2**-8, 2**-9, -0.0, 0])
+    xq = quantized(on_device(x, device), "fp8_row")
+    assert (xq.code_type, to_numpy(xq.scales).tolist()) == ("e4m3", [2])
+    assert to_numpy(xq.codes).tolist() == [0x7E, 0xFE, 0x38, 0x58, 0x5A, 1, 0, 0x80, 0]
+
+
+@on_each_device
+@either_scaling
+@pytest.mark.parametrize("dtype", [np.float16, BF16, np.float32, np.float64])
+def test_codes_follow_the_rule(device, mode, dtype):
+    rng = np.random.default_rng(0)
+    for shape in (1,), (2, 3, 256), (5, 1234), (0, 200):
+        check_codes(gaussian(rng, *shape, dtype=dtype), mode, device)
+    # Each row has its own range, down to subnormal scales, and values over the codes' whole range.
+    low, high = (-4, 12) if dtype == np.float16 else (-130, 124)
+    exponents = np.linspace(low, high, 24)[:, None] - rng.integers(0, 20, (24, 1024))
+    x = (rng.standard_normal(exponents.shape) * 2.0**exponents).astype(dtype)
+    for placement in "dense", "transposed":
+        check_codes(x, mode, device, placement)
+
+
+@on_each_device
+@either_scaling
+def test_copies_and_pickles_keep_the_codes(device, mode):
+    xq = check_codes(gaussian(np.random.default_rng(0), 3, 200), mode, device)
+    other = pickle.loads(pickle.dumps(xq)) if device == "cpu" else copy.copy(xq)
+    assert (other.code_type, other.block_size) == ("e4m3", xq.block_size)
+    assert same_bits(other.codes, xq.codes) and same_bits(other.scales, xq.scales)
+
+
+@on_each_device
+@pytest.mark.parametrize(
+    ("name", "mode", "dtype"),
+    [
+        ("fp8", "fp8_row", BF16),
+        ("fp8_block", "fp8_block128", BF16),
+        ("g128", "fp8_block128", np.float16),
+        ("g128_zeros", "fp8_row", np.float32),
+        ("mxfp4", "fp8_block128", BF16),
+        ("nvfp4", "fp8_row", np.float16),
+        ("q4_k", "fp8_block128", np.float32),
+        ("act_order", "fp8_row", np.float16),
+        ("fp8", "int8_block128", BF16),
+        ("mxfp4", "int8_row", np.float16),
+    ],
+)
+def test_sums_match_the_rounded_activations(device, name, mode, dtype):
+    rng, m, n, k = np.random.default_rng(0), 19, 80, 700
+    qw, w = weight(rng, n, k, name, device)
+    x = (gaussian(rng, m, k) * np.geomspace(30, 0.03, k)).astype(dtype)
+    answer, placed = Answer(x, w, quantize_input=mode), on_device(x, device)
+    results = results_by_tile(placed, qw, quantize_input=mode)
+    answer.check(results)
+    for xq in quantized(placed, mode), quantized(x, mode):
+        assert same_bits(mg.linear(xq, qw), results[None])
+    assert answer.relative_error(mg.linear(placed, qw)) > 5e-3  # So x was really rounded.
+
+
+@on_each_device
+@either_scaling
+@pytest.mark.parametrize("name", ["fp8", "nvfp4"])
+def test_rows_of_any_size_stay_apart(device, mode, name):
+    rng = np.random.default_rng(0)
+    qw, w = weight(rng, 32, 384, name, device)
+    x = (gaussian(rng, 6, 384) * np.float32([1e-20, 1e20, 0, 1, 1, 1])[:, None]).astype(BF16)
+    x[3, :128], x[4, 200], x[5, 7] = 0, np.inf, np.nan
+    y = to_numpy(mg.linear(on_device(x, device), qw, quantize_input=mode))
+    Answer(x[:4], w, quantize_input=mode).check(y[:4])
+    assert not np.isfinite(y[4:].astype(np.float32)).any()
+
+
+def test_the_cost_in_accuracy():
+    x = gaussian(np.random.default_rng(0), 64, 4096, dtype=np.float32)
+    xq = quantized(x, "fp8_row")
+    error = xq.codes.view(E4M3).astype(np.float32) * xq.scales - x
+    assert 2.5e-2 < np.linalg.norm(error) / np.linalg.norm(x) < 2.8e-2
+
+
+@on_the_gpu
+def test_act_order_needs_row_scales(device):
+    qw, _ = weight(np.random.default_rng(0), 16, 256, "act_order", device)
+    with pytest.raises(ValueError, match='quantize_input="fp8_row"'):
+        mg.linear(np.ones((1, 256), np.float16), qw, quantize_input="fp8_block128")
+
+
+def test_mistakes_are_named():
+    x = np.ones((1, 128), np.float16)
+    with pytest.raises(ValueError, match="code_type='fp8': use 'int' for int8, or 'e4m3'"):
+        mg.quantize_activations(x, code_type="fp8")
+    with pytest.raises(ValueError, match="x is already fp8_row"):
+        mg.linear(quantized(x, "fp8_row"), mg.quantize(x, device="cpu"), quantize_input="int8_row")
+
+
+@either_scaling
+@pytest.mark.parametrize("gpu", ["A100", "H100"])
+def test_every_gpu_has_a_plan(mode, gpu):
+    for format in None, "fp8", "nvfp4":
+        assert mg.plan(64, 4096, 4096, format=format, quantize_input=mode, gpu=gpu).blocks > 0
