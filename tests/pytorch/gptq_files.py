@@ -34,7 +34,7 @@ def in_blocks(name):
     return any(part.isdigit() for part in name.split(".")) and "bias" not in name
 
 
-def _one_by_one(tensors, model_type):
+def one_by_one(tensors, model_type):
     """Views of the tensors, in which each expert has layers of its own, as quantizers give it."""
     views = {}
     for key, tensor in tensors.items():
@@ -56,7 +56,7 @@ def _one_by_one(tensors, model_type):
 def as_gptq(source, destination, chosen=in_blocks):
     """Writes the folders `destination`/gptq and /twin, the float model with the same values."""
     tensors, config = read(source)
-    packed, plain = _one_by_one(tensors, config["model_type"]), tensors
+    packed, plain = one_by_one(tensors, config["model_type"]), tensors
     for key, stored in list(packed.items()):
         name = key.removesuffix(".weight")
         if name == key or stored.ndim != 2 or not chosen(name):

@@ -8,17 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mixgemm.arrays.torch_arrays import TORCH
 from mixgemm.checkpoints.checkpoint import Checkpoint
 from mixgemm.checkpoints.coverage import FloatWeight, Reason, in_bytes, listing
 from mixgemm.torch.linear import is_conv1d
 from mixgemm.torch.mixtures import find_mixtures
-from mixgemm.torch.packed_stack import Arrangement
 from mixgemm.torch.renaming import Conversion, conversions_for, labelled_rows
 from mixgemm.torch.replacing import expect_keys, quantized_like, restore, withhold
 from mixgemm.torch.selection import kept_in_float32, obstacles
-from mixgemm.torch.stored_experts import Stacking, read_stack, stackings_for
-from mixgemm.weights.experts import QuantizedExperts
+from mixgemm.torch.stored_experts import Stacking, mark_transposed, read_stack, stackings_for
+from mixgemm.torch.stored_layers import StoredLayers
 from mixgemm.weights.weight import QuantizedWeight
 
 
@@ -27,15 +25,15 @@ class Filler:
 
     def __init__(self, model: Any, checkpoint: Checkpoint, transforms: Sequence[Any]) -> None:
         self.model, self.checkpoint = model, checkpoint
-        self.layers = {f"{name}.weight": name for name in checkpoint}
-        self.shapes = {key: tensor.shape for key, tensor in checkpoint.tensors.stored.items()}
-        self.shapes |= {key: checkpoint.layers[name].shape for key, name in self.layers.items()}
+        self.stored = StoredLayers(checkpoint)
+        self.layers, self.shapes = self.stored.names, self.stored.shapes
         self.obstacles, self.float32 = obstacles(model), kept_in_float32(model)
 
         conversions = conversions_for(model, transforms, self.shapes)
         self.unused = self.shapes.keys() - {key for each in conversions for key in each.sources}
         self.mixtures = find_mixtures(model)
         stackings = stackings_for(model, transforms, self.mixtures, self.unused)
+        mark_transposed(model, self.stored, self.mixtures, stackings)
         self.unused -= {key for each in stackings for key in each.sources}
         self._warn_of_unused_layers()
         # Each conversion that reads a quantized layer, and the parameters that it gives.
@@ -69,7 +67,7 @@ class Filler:
                 for target, weight in weights.items():
                     self._place_quantized(target, weight, bias, quantize_input)
                 continue
-            for target, values in conversion.run(self.model, self._read_float).items():
+            for target, values in conversion.run(self.model, self.stored.as_float).items():
                 if target not in filled:
                     self._place_float(target, values, device)
                 if target not in filled and not self.layers.keys().isdisjoint(conversion.sources):
@@ -93,9 +91,9 @@ class Filler:
             if any(map(self.obstacles.get, mixture.stacks)):
                 continue
             stacks = [
-                self._read_stack(conversions[key], key, arrangement, device)
+                read_stack(self.model, self.stored, conversions[key], key, arrangement, device)
                 for key, arrangement in mixture.stacks.items()
-                if key in conversions
+                if key in conversions and not self._added_bias(conversions[key])
             ]
             if len(read := [stack for stack in stacks if stack]) == len(mixture.stacks):
                 mixture.install(read, quantize_input)
@@ -104,41 +102,21 @@ class Filler:
                 self.obstacles |= dict.fromkeys(mixture.stacks, Reason.UNLIKE_EXPERTS)
         return filled
 
-    def _read_stack(
-        self, conversion: Conversion, key: str, arrangement: Arrangement, device: torch.device
-    ) -> QuantizedExperts | None:
-        if self._added_bias(conversion) or not conversion.sources.keys() <= self.layers.keys():
-            return None
-        if (labels := conversion.row_labels(self.model, self.shapes)) is None:
-            return None
-        names, rows = [self.layers[key] for key in conversion.sources], labels[key]
-        try:
-            return read_stack(self.checkpoint, names, arrangement.for_kernels(rows), device)
-        except ValueError:  # The layers differ in format.
-            return None
-
     def _read_quantized(
         self, conversion: Conversion, device: torch.device
     ) -> dict[str, QuantizedWeight] | None:
         if conversion.converter is None and not isinstance(conversion, Stacking):
-            name = self.layers[next(key for key in conversion.sources if key in self.layers)]
-            return {conversion.target: self.checkpoint.read(name, device)}
+            key = next(key for key in conversion.sources if key in self.layers)
+            return {conversion.target: self.stored.quantized(key, device)}
         if not conversion.sources.keys() <= self.layers.keys():
             return None
         if (labels := conversion.row_labels(self.model, self.shapes)) is None:
             return None
-        names = (self.layers[key] for key in conversion.sources)
-        sources = {number: self.checkpoint.read(name, "cpu") for number, name in enumerate(names)}
+        sources = dict(enumerate(self.stored.quantized(key, "cpu") for key in conversion.sources))
         try:
             return {key: labelled_rows(rows, sources).to(device) for key, rows in labels.items()}
         except ValueError:  # The layers to be joined differ in format.
             return None
-
-    def _read_float(self, key: str) -> Tensor:
-        if key in self.layers:
-            return torch.from_numpy(self.checkpoint.read(self.layers[key], "cpu").dequantize())
-        stored: Tensor = TORCH.wrap(self.checkpoint.tensors[key])
-        return stored.float()
 
     def _place_quantized(
         self, target: str, weight: QuantizedWeight, bias: str | None, mode: str | None
@@ -147,14 +125,14 @@ class Filler:
             layer = self._owner(key)
             if isinstance(layer.weight, Tensor) and layer.weight.is_meta:  # Else it is shared.
                 if bias:
-                    layer.bias = nn.Parameter(self._read_float(bias).to(layer.weight.dtype))
+                    layer.bias = nn.Parameter(self.stored.as_float(bias).to(layer.weight.dtype))
                 replacement = quantized_like(layer, weight, mode)
                 self.model.set_submodule(key.removesuffix(".weight"), replacement)
 
     def _added_bias(self, conversion: Conversion) -> str | None:
         """A bias that the float layer lacks. AutoGPTQ gives every layer one, usually of zeros."""
         keys = (key.removesuffix("weight") + "bias" for key in conversion.sources)
-        return next((k for k in keys if k in self.unused and self._read_float(k).any()), None)
+        return next((k for k in keys if k in self.unused and self.stored.as_float(k).any()), None)
 
     def _place_float(self, target: str, values: Tensor, device: torch.device) -> None:
         owner, attribute = self._owner(target), target.rpartition(".")[2]

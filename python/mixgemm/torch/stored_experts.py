@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mixgemm.checkpoints.checkpoint import Checkpoint
 from mixgemm.torch.mixtures import Mixture
 from mixgemm.torch.packed_stack import Arrangement, in_torch, stack_for_torch
 from mixgemm.torch.renaming import Conversion, conversions_for, labelled_rows
+from mixgemm.torch.stored_layers import StoredLayers
 from mixgemm.weights.experts import QuantizedExperts
 from mixgemm.weights.weight import QuantizedWeight
 
@@ -81,20 +81,51 @@ def stackings_for(
     return stackings
 
 
-def read_stack(
-    checkpoint: Checkpoint, names: Sequence[str], labels: Tensor, device: torch.device
-) -> QuantizedExperts:
-    """The stack whose rows `labels` [E, N, 1] finds in the layers `names`, an expert at a time.
+def mark_transposed(
+    model: Any, stored: StoredLayers, mixtures: list[Mixture], stackings: list[Stacking]
+) -> None:
+    """FP8 files keep a stack as [E, K, N] if the float checkpoint did.
 
-    ValueError if the layers differ in format.
+    Only the shapes tell, but a layer's two stacks are never both square.
     """
-    if labels.shape[2] != 1:
-        raise ValueError("the model transposes these layers")
+    whole = {each.target: each for each in stackings if _STACKED.fullmatch(each.experts[0][0])}
+
+    def is_reversed(stacking: Stacking) -> bool:
+        wanted = model.get_parameter(stacking.target).shape[1:]
+        n, k = wanted[::-1] if stacking.arrangement.transposed else wanted
+        return bool(n != k and stored.shapes[stacking.experts[0][0]] == (k, n))
+
+    for mixture in mixtures:
+        pair = [whole[key] for key in mixture.stacks if key in whole]
+        if any(map(is_reversed, pair)):
+            for key in (key for stacking in pair for key in stacking.sources):
+                stored.mark_transposed(key)
+
+
+def read_stack(
+    model: Any,
+    stored: StoredLayers,
+    conversion: Conversion,
+    target: str,
+    arrangement: Arrangement,
+    device: torch.device,
+) -> QuantizedExperts | None:
+    """Reads an expert at a time. None if their layers are not all quantized, and alike."""
+    keys = list(conversion.sources)
+    is_quantized = stored.names.keys() >= set(keys)
+    if not is_quantized or (labels := conversion.row_labels(model, stored.shapes)) is None:
+        return None
+    rows_by_expert = arrangement.for_kernels(labels[target])
+    if rows_by_expert.shape[2] != 1:  # The conversion transposes the layers.
+        return None
 
     def expert(rows: Tensor) -> QuantizedWeight:
         numbers = rows.real.long().unique().tolist()
         return labelled_rows(
-            rows, {n: in_torch(checkpoint.read(names[n], device)) for n in numbers}
+            rows, {n: in_torch(stored.quantized(keys[n], device)) for n in numbers}
         )
 
-    return stack_for_torch(map(expert, labels), len(labels))
+    try:
+        return stack_for_torch(map(expert, rows_by_expert), len(rows_by_expert))
+    except ValueError:
+        return None
