@@ -149,7 +149,7 @@ def test_a_change_far_below_one_step_survives_on_average(device):
     delta = 1e-3 * before.abs().max() * torch.randn_like(before).sign()
     layer.weight.data += delta
     change = layer.dequantize(torch.float32) - before
-    assert (change * delta).sum() / delta.square().sum() == pytest.approx(1, abs=0.1)
+    assert float((change * delta).sum() / delta.square().sum()) == pytest.approx(1, abs=0.1)
 
 
 def test_loading_reports_what_does_not_fit():

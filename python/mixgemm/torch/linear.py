@@ -10,11 +10,10 @@ from torch.nn import functional
 
 from mixgemm.arrays import device_name, resolve_device
 from mixgemm.arrays.quantized_activations import QUANTIZERS
-from mixgemm.ops import linear as ops
 from mixgemm.ops.quantization import quantize
 from mixgemm.torch.packed_module import PackedModule
-from mixgemm.torch_ops import op
-from mixgemm.torch_ops.eager import is_forward_mode, is_plain_call
+from mixgemm.torch_ops import expansion, op
+from mixgemm.torch_ops.eager import is_eager_call, is_forward_mode
 from mixgemm.torch_ops.epilogue import apply_epilogue
 from mixgemm.weights.layout import parse_layout
 from mixgemm.weights.schemes import DEFAULT_BITS, DEFAULT_GROUP_SIZE
@@ -88,7 +87,7 @@ class QuantLinear(PackedModule, nn.Linear):  # type: ignore[misc]
 
     def dequantize(self, dtype: torch.dtype | None = None) -> Tensor:
         """The weight's values [N, K] on the layer's device, in `dtype` or `compute_dtype`."""
-        return op.dequantize(self.packed, self._layout, dtype or self.compute_dtype)
+        return expansion.dequantize(self.packed, self._layout, dtype or self.compute_dtype)
 
     def reset_parameters(self) -> None:
         """The weight is frozen, so there is nothing to draw again."""
@@ -104,27 +103,15 @@ class QuantLinear(PackedModule, nn.Linear):  # type: ignore[misc]
     ) -> Tensor:
         """`x @ W.T + bias`, then the epilogue of `mixgemm.linear`."""
         x, packed, bias = autocast_input(x), self.packed, self.bias
-        result: Tensor
-        if is_plain_call(x, packed, bias, residual):
-            result = ops.linear(
-                x,
-                self._weight_in(packed),
-                bias,
-                activation=activation,
-                gated=gated,
-                residual=residual,
-                out_dtype=out_dtype,
-                quantize_input=self.quantize_input,
-                batch_invariant=self.batch_invariant,
-            )
-        elif is_forward_mode() and self.quantize_input is None:
+        operands = x, packed, self._layout, bias, residual
+        options = activation, gated, out_dtype, self.quantize_input, self.batch_invariant
+        if is_eager_call(x, packed, bias, residual):
+            return op.eager_linear(self._weight_in(packed), *operands, *options)
+        if is_forward_mode() and self.quantize_input is None:
             sums = functional.linear(x, self.dequantize(x.dtype))
             sums = sums if bias is None else sums + bias
-            result = apply_epilogue(sums, activation, gated, residual).to(out_dtype or x.dtype)
-        else:
-            operands = x, packed, self._layout, bias, residual
-            precision = out_dtype, self.quantize_input, self.batch_invariant
-            result = op.linear(*operands, activation, gated, *precision)
+            return apply_epilogue(sums, activation, gated, residual).to(out_dtype or x.dtype)
+        result: Tensor = op.linear(*operands, *options)
         return result
 
     def extra_repr(self) -> str:

@@ -15,8 +15,8 @@ def is_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 
 
-def is_plain_call(*operands: Tensor | None) -> bool:
-    """Whether no compiler, tracer, transform, subclass or gradient needs to see an op."""
+def is_eager_call(*operands: Tensor | None) -> bool:
+    """Whether no compiler, tracer, transform or subclass needs to see an op."""
     if (
         torch.compiler.is_compiling()
         or torch._C._len_torch_dispatch_stack()
@@ -26,12 +26,16 @@ def is_plain_call(*operands: Tensor | None) -> bool:
         or is_forward_mode()
     ):
         return False
-    records_gradients = torch.is_grad_enabled()
     for operand in operands:
-        if operand is not None and (
-            type(operand) not in _PLAIN_TYPES
-            or operand.is_meta
-            or (records_gradients and operand.requires_grad)
-        ):
+        if operand is not None and (type(operand) not in _PLAIN_TYPES or operand.is_meta):
             return False
     return True
+
+
+def needs_gradients(*operands: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(o is not None and o.requires_grad for o in operands)
+
+
+def is_plain_call(*operands: Tensor | None) -> bool:
+    """Whether autograd too can be left out."""
+    return is_eager_call(*operands) and not needs_gradients(*operands)

@@ -1,4 +1,6 @@
-"""`torch.ops.mixgemm`: the library as PyTorch's compiler and autograd see it."""
+"""`torch.ops.mixgemm.linear`: `mixgemm.linear` as PyTorch's compiler and autograd see it."""
+
+# mypy: allow-untyped-calls
 
 from typing import Any
 
@@ -6,8 +8,9 @@ import torch
 from torch import Tensor
 
 from mixgemm.ops import linear as ops
-from mixgemm.torch_ops.eager import is_forward_mode, is_plain_call
+from mixgemm.torch_ops.eager import is_forward_mode, needs_gradients
 from mixgemm.torch_ops.epilogue import epilogue_gradient
+from mixgemm.torch_ops.expansion import dequantize_checked
 from mixgemm.weights.layout import parse_layout
 from mixgemm.weights.weight import QuantizedWeight
 
@@ -30,16 +33,32 @@ def linear(
             "torch.ops.mixgemm.linear has no forward-mode derivative; "
             "use a QuantLinear without quantize_input"
         )
+    weight = QuantizedWeight(storage, parse_layout(layout))
+    options = activation, gated, out_dtype, quantize_input, batch_invariant
+    return _multiply(weight, x, storage, layout, bias, residual, *options)
+
+
+def eager_linear(weight: QuantizedWeight, *arguments: Any) -> Tensor:
+    """`linear(*arguments)` without the dispatcher, given the weight that those describe."""
+    x, _, _, bias, residual = arguments[:5]
+    if needs_gradients(x, bias, residual):
+        result: Tensor = _EagerLinear.apply(*arguments, weight)
+        return result
+    return _multiply(weight, *arguments)
+
+
+def _multiply(weight: QuantizedWeight, *arguments: Any) -> Tensor:
+    x, _, _, bias, residual, activation, gated, out_dtype, quantize_input, invariant = arguments
     result: Tensor = ops.linear(
         x,
-        QuantizedWeight(storage, parse_layout(layout)),
+        weight,
         bias,
         activation=activation,
         gated=gated,
         residual=residual,
         out_dtype=out_dtype,
         quantize_input=quantize_input,
-        batch_invariant=batch_invariant,
+        batch_invariant=invariant,
     )
     return result
 
@@ -64,28 +83,6 @@ def _empty_result(
     return x.new_empty((*x.shape[:-1], n // 2 if gated else n), dtype=out_dtype)
 
 
-def _empty_values(storage: Tensor, layout: str, dtype: torch.dtype) -> Tensor:
-    parsed = parse_layout(layout)
-    return storage.new_empty((parsed.n, parsed.k), dtype=dtype)
-
-
-def _expand(storage: Tensor, layout: str, dtype: torch.dtype) -> Tensor:
-    values = _empty_values(storage, layout, dtype)
-    QuantizedWeight(storage, parse_layout(layout)).dequantize(out=values)
-    return values
-
-
-_expand_op = torch.library.custom_op("mixgemm::dequantize", _expand, mutates_args=())
-_expand_op.register_fake(_empty_values)
-
-
-def dequantize(storage: Tensor, layout: str, dtype: torch.dtype) -> Tensor:
-    """The weight's values [N, K] on its device. They are float32, so float64 only widens."""
-    expand = _expand if is_plain_call(storage) else _expand_op
-    values: Tensor = expand(storage, layout, torch.float32 if dtype.itemsize > 4 else dtype)
-    return values.to(dtype)
-
-
 def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     x, storage, ctx.layout, bias, _, ctx.activation, ctx.gated, _, *ctx.precision = inputs
     ctx.dtype = x.dtype
@@ -96,19 +93,29 @@ def _gradients(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     """Quantizing the input counts as the identity. The weight is frozen."""
     storage, bias, x = ctx.saved_tensors
     needs_x, _, _, needs_bias, needs_residual, *options = ctx.needs_input_grad
-    of_sums = gradient.to(ctx.dtype)
+    of_sums = gradient if gradient.dtype == ctx.dtype else gradient.to(ctx.dtype)
     if x is not None:  # The fused epilogue never stored its input.
         sums = linear(x, storage, ctx.layout, bias, None, None, False, None, *ctx.precision)
         of_sums = epilogue_gradient(of_sums, sums, ctx.activation, ctx.gated)
     return (
         # The kernels sum only along K, so this sum along N takes the expanded weight.
-        of_sums @ dequantize(storage, ctx.layout, ctx.dtype) if needs_x else None,
+        of_sums @ dequantize_checked(storage, ctx.layout, ctx.dtype) if needs_x else None,
         None,
         None,
         of_sums.reshape(-1, of_sums.shape[-1]).sum(0) if needs_bias else None,
         gradient if needs_residual else None,
-        *(None for _ in options),
+        *[None] * len(options),
     )
+
+
+class _EagerLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        result = _multiply(arguments[-1], *arguments[:-1])
+        _save_for_backward(ctx, arguments[:-1], result)
+        return result
+
+    backward = staticmethod(_gradients)
 
 
 linear.register_autograd(_gradients, setup_context=_save_for_backward)

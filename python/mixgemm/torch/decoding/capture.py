@@ -4,6 +4,7 @@
 
 import functools
 import importlib.util
+import threading
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -42,15 +43,21 @@ def replayable(function: Callable[[], Any], device: torch.device) -> tuple[Calla
 
 def _warm_up(function: Callable[[], Any]) -> None:
     """Compiles the kernels. Also looks for a wait inside an op, which would spoil a capture."""
-    mode = torch.cuda.get_sync_debug_mode()
-    with warnings.catch_warnings(record=True) as caught:
+    mode, waiting = torch.cuda.get_sync_debug_mode(), set()
+
+    def note(message: Warning | str, *_: Any, **__: Any) -> None:
+        if "called a synchronizing" in str(message):
+            waiting.add(threading.current_thread())
+
+    with warnings.catch_warnings():
         warnings.simplefilter("always")
+        warnings.showwarning = note
         torch.cuda.set_sync_debug_mode("warn")
         try:
             function()
         finally:
             torch.cuda.set_sync_debug_mode(mode)
-    if any("called a synchronizing" in str(warning.message) for warning in caught):
+    if threading.current_thread() in waiting:
         raise NotReplayableError("an op of its step waits for the GPU")
 
 

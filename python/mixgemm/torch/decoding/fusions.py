@@ -11,6 +11,7 @@ from torch import fx
 
 from mixgemm.torch.decoding.graphs import (
     Attention,
+    base_of,
     is_constant,
     is_mutated,
     remove_unused,
@@ -36,7 +37,7 @@ _GATES = {
 
 def fuse(graph: fx.Graph, operations: Any) -> None:
     """`operations` has the functions of `triton_operations`."""
-    for rewrite in (_fuse_attention, _fuse_norm, _fuse_gate):
+    for rewrite in (_fuse_attention, _fuse_norm, _fuse_gate, _skip_clone):
         for node in list(graph.nodes):
             # Later views count on the result's strides, and the kernels write dense results.
             if "value" in node.meta and value_of(node).is_contiguous and node.users:
@@ -139,6 +140,15 @@ def _fuse_gate(node: fx.Node, operations: Any) -> None:
         if activation and not any(map(is_mutated, (activated, gate := activated.args[0]))):
             _replace(node, operations.gate, gate, up, activation)
             return
+
+
+def _skip_clone(node: fx.Node, _: Any) -> None:
+    """transformers copies a step's inputs, which nothing then writes to."""
+    if node.target is aten.clone.default and not node.meta.get("hoisted"):
+        source = node.all_input_nodes[0]
+        if value_of(source) == value_of(node) and not (is_mutated(source) or is_mutated(node)):
+            _replace(node, aten.alias.default, source)
+            node.meta["base"] = base_of(source)
 
 
 def _are_alike(*nodes: Any) -> bool:

@@ -56,8 +56,7 @@ class Loop:
         main, checking = streams.current_stream(), streams.Stream(priority=-1)
         end = min(self.config.max_length, step.capacity)
         while not self.is_done and self.tokens.shape[1] < end:
-            scores = self.processors(self.tokens, logits.to(torch.float32, copy=True))
-            chosen = self._choose(scores)
+            chosen = self._choose(logits)
             checking.wait_stream(main)
             if self.tokens.shape[1] + 1 < end:
                 logits = step(chosen)
@@ -75,6 +74,8 @@ class Loop:
             main.synchronize()  # The step may go to another thread next.
 
     def _choose(self, scores: Tensor) -> Tensor:
+        if self.processors or self.config.do_sample:
+            scores = self.processors(self.tokens, scores.to(torch.float32, copy=True))
         if self.config.do_sample:
             chosen = torch.multinomial(scores.softmax(-1), 1)[:, 0]
         else:

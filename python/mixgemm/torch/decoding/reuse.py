@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+import torch
 from torch import Tensor, nn
 from transformers import PreTrainedConfig
 
@@ -30,25 +31,30 @@ class _Entry(NamedTuple):
 
 
 _IDLE: WeakKeyDictionary[nn.Module, _Entry] = WeakKeyDictionary()
+_TURNS: dict[torch.device, Any] = {}
 _BUILDING = threading.Lock()
 
 
 @contextmanager
 def borrowed_step(model: Any, prompt: Prompt, capacity: int) -> Iterator[Step]:
-    """A step for at least `capacity` tokens, which no other thread gets meanwhile."""
-    entry = _IDLE.pop(model, None)
-    if entry is None or not entry.serves(_describe(model), prompt, capacity):
-        del entry  # Its cache goes before the next one comes.
-        with _BUILDING:
-            step = _build(model, prompt, capacity)
-        # Described again, as a first call fills in what a module computes lazily.
-        entry = _Entry(_describe(model), prompt.form, capacity, step)
-    try:
-        if isinstance(entry.step, str):
-            raise NotReplayableError(entry.step)
-        yield entry.step
-    finally:
-        _IDLE[model] = entry
+    """A step for at least `capacity` tokens.
+
+    Threads take turns on a device, because nothing can sample there while a graph is captured.
+    """
+    with _TURNS.setdefault(model.device, threading.RLock()):
+        entry = _IDLE.pop(model, None)
+        if entry is None or not entry.serves(_describe(model), prompt, capacity):
+            del entry  # Its cache goes before the next one comes.
+            with _BUILDING:
+                step = _build(model, prompt, capacity)
+            # Described again, as a first call fills in what a module computes lazily.
+            entry = _Entry(_describe(model), prompt.form, capacity, step)
+        try:
+            if isinstance(entry.step, str):
+                raise NotReplayableError(entry.step)
+            yield entry.step
+        finally:
+            _IDLE[model] = entry
 
 
 def _build(model: Any, prompt: Prompt, capacity: int) -> Step | str:

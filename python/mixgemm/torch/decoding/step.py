@@ -3,7 +3,8 @@
 # mypy: allow-untyped-calls
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -40,9 +41,11 @@ class Step:
         mark_hoisted(graph, self._inputs.tokens, [*self._positions, self._inputs.mask])
         if operations is not None:
             fuse(graph, operations)
-        preamble = Preamble(graph, self._positions)
+        preamble = Preamble(graph)
         self._owned += preamble.buffers
-        self._refresh, _ = capture.replayable(preamble.refresh, self.device)
+        self._refresh, _ = capture.replayable(
+            lambda: preamble.publish(preamble.compute()), self.device
+        )
         self._run, self._logits = capture.replayable(self._program(graph, preamble), self.device)
 
     @property
@@ -91,22 +94,29 @@ class Step:
         return traces[1].graph
 
     def _program(self, graph: fx.Graph, preamble: Preamble) -> Callable[[], Tensor]:
-        """The step, with the next one's preamble on a second stream beside its last layers."""
+        """The step, with the next one's preamble beside it on a second stream."""
         streams = torch.get_device_module(self.device)
-        side = capture.streams_of(self.device).side
+        side, results = capture.streams_of(self.device).side, list[Tensor]()
 
-        def advance() -> None:
+        @contextmanager
+        def forked() -> Iterator[None]:
             side.wait_stream(streams.current_stream())
             with streams.stream(side):
-                for position in self._positions:
-                    position += 1
-                preamble.refresh()
+                yield
+
+        def publish() -> None:
+            with forked():
+                preamble.publish(results)
 
         def program() -> Tensor:
+            with forked():
+                for position in self._positions:
+                    position += 1
+                results[:] = preamble.compute()
             logits: Tensor = graphs.run(graph)
             streams.current_stream().wait_stream(side)
             return logits
 
         with graph.inserting_after(preamble.last_reader(graph)):
-            graph.call_function(advance)
+            graph.call_function(publish)
         return program
