@@ -27,9 +27,10 @@ SHAPES = {
     "gate, up": (12288, 4096),
     "down": (4096, 12288),
 }
-BACKWARD_TOKENS, STEP_TOKENS, STEP_BLOCKS = 1024, 2048, 4
+BACKWARD_TOKENS, STEP_TOKENS, STEP_BLOCKS = 1024, 2048, 8
 CHAIN = 8  # Layers per backward call, since a model too starts autograd's engine only once.
 ROUNDS = 7
+SLEEP_CYCLES = 10**7
 
 
 def synchronize() -> None:
@@ -49,6 +50,20 @@ def seconds(runs: list[Callable[[], object]], repeats: int, waits: bool = True) 
                 synchronize()
             own.append((time.perf_counter() - started) / repeats)
     return [statistics.median(own[1:]) for own in times]
+
+
+def gpu_seconds(run: Callable[[], object]) -> float:
+    """Without waits for the host, which queues the work while the GPU sleeps."""
+    times = []
+    for _ in range(ROUNDS):
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        torch.cuda._sleep(SLEEP_CYCLES)
+        start.record()
+        run()
+        end.record()
+        end.synchronize()
+        times.append(start.elapsed_time(end) / 1e3)
+    return statistics.median(times)
 
 
 def layer_pair(n: int, k: int, bias: bool = False) -> tuple[nn.Module, nn.Module]:
@@ -79,6 +94,8 @@ def backward_times(shrink: int) -> Iterator[tuple[Any, ...]]:
             outputs = [layer(x) for layer, x in zip(layers, inputs, strict=True)]
             runs.append(partial(torch.autograd.grad, outputs, inputs, gradients, retain_graph=True))
         yield "backward", case, *(1e6 * each / CHAIN for each in seconds(runs, 4)), "us"
+        if weights.DEVICE == "cuda":
+            yield "backward_on_gpu", case, *(1e6 * gpu_seconds(run) / CHAIN for run in runs), "us"
 
 
 def lora_step(contender: str, tokens: int, float32_adapters: bool) -> Callable[[], None]:

@@ -8,6 +8,7 @@ import argparse
 import copy
 import json
 import math
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from tqdm import tqdm
 
 from bench.layers import FLOAT_FORMATS, FORMATS, Format
 from bench.tables import RESULTS, Row, Table
+from mixgemm import cli
 from mixgemm.torch import from_pretrained, quantize_model, save_pretrained
 from mixgemm.torch.decoding.replay import replay
 from mixgemm.torch.linear import torch_device
@@ -29,10 +31,13 @@ WINDOWS, WINDOW_TOKENS = 4, 2048
 CHECKED_TOKENS = 256
 EXCERPT_BLOCKS = {"w4a16": 3, "w8a16": 2}
 VARIANTS = {
+    "w4a16 g64": Format(4, 64),
     "w4a16 g32": Format(4, 32),
     "w8a8 block128": Format(8, None, "int8_block128"),
     "w4a8 block128": Format(4, 128, "int8_block128"),
 }
+METHODS = ("w4a16 / clipped", "w4a16 g64 / clipped", "w4a16 g64 / asymmetric", "gptq")
+NAMES = ("bf16", *FORMATS, *VARIANTS, *METHODS)
 
 PERPLEXITY = Table("perplexity", ("format",), (*Format._fields, "tokens", "perplexity"))
 # Errors are relative, in norm, to the float32 model that holds the dequantized weights.
@@ -56,15 +61,38 @@ def device_name(model: Any) -> str:
 
 def perplexity(args: argparse.Namespace) -> None:
     windows = text_tokens(WINDOWS * WINDOW_TOKENS).view(WINDOWS, 1, WINDOW_TOKENS)
-    PERPLEXITY.write(args.out)
-    for name, format in tqdm(({"bf16": None} | FORMATS | VARIANTS).items()):
-        options = {} if format is None else format._asdict()
-        model = from_pretrained(MODEL, **options) if options else float_model()
+    rows = []
+    for name in tqdm(args.formats):
+        if name == "gptq" and not args.calibrated:
+            continue
+        model, options = model_in(name, args.calibrated)
         model.to(torch_device("auto"))
         losses = [model(window, labels=window).loss.item() for window in windows.to(model.device)]
         row = {"gpu": device_name(model), "format": name, "tokens": windows.numel(), **options}
-        PERPLEXITY.append(args.out, [row | {"perplexity": math.exp(sum(losses) / WINDOWS)}])
+        rows.append(row | {"perplexity": math.exp(sum(losses) / WINDOWS)})
+    with tempfile.TemporaryDirectory() as folder:
+        PERPLEXITY.write(Path(folder), rows)
+        PERPLEXITY.merge(Path(folder), args.out)
     print(PERPLEXITY.path(args.out).read_text())
+
+
+def model_in(name: str, calibrated: Path | None) -> tuple[Any, Row]:
+    """The model in one of `NAMES`, and the options of its format."""
+    if name == "bf16":
+        return float_model(), {}
+    if name == "gptq":
+        model = from_pretrained(str(calibrated))
+        weight = model.model.layers[0].mlp.down_proj.weight
+        return model, {"bits": weight.bits, "group_size": weight.group_size}
+    format, _, method = name.partition(" / ")
+    options = (FORMATS | VARIANTS)[format]._asdict()
+    if method != "clipped":
+        return from_pretrained(MODEL, symmetric=method != "asymmetric", **options), options
+    with tempfile.TemporaryDirectory() as folder:
+        command = ["quantize", MODEL, f"{folder}/out", "--group-size", str(options["group_size"])]
+        if cli.main([*command, "--search-clipping"]):
+            raise SystemExit(1)
+        return from_pretrained(f"{folder}/out"), options
 
 
 def with_dequantized_weights(model: Any, dtype: torch.dtype) -> Any:
@@ -152,6 +180,9 @@ def main() -> None:
             command.add_argument("folder", type=Path)
         else:
             command.add_argument("--out", type=Path, default=RESULTS)
+        if run is perplexity:
+            command.add_argument("--formats", nargs="+", choices=NAMES, default=NAMES)
+            command.add_argument("--calibrated", type=Path, help="examples/calibrate.py's folder")
         if run is logits:
             command.add_argument("--excerpt", type=Path, help="the folder that `excerpt` wrote")
     args = parser.parse_args()
