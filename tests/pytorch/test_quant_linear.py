@@ -152,6 +152,23 @@ def test_a_change_far_below_one_step_survives_on_average(device):
     assert float((change * delta).sum() / delta.square().sum()) == pytest.approx(1, abs=0.1)
 
 
+@pytest.mark.parametrize(
+    "options", [{"bits": 3, "group_size": 32}, {"format": "nvfp4"}, {"format": "fp8_block"}]
+)
+def test_other_formats_train_and_take_a_change(device, options):
+    linear = nn.Linear(256, 128, dtype=dtype_on(device), device=device)
+    layer = QuantLinear.from_linear(linear, **options)
+    x, before = inputs(layer, 3).requires_grad_(), torch.from_numpy(layer.weight.dequantize())
+    layer(x).sum().backward()
+    assert_close(x.grad[0], before.sum(0), 2)
+    if options.get("format") == "fp8_block":
+        layer.quantize_input = "fp8_row"
+    with pytest.warns(UserWarning, match="8 bits"):
+        layer.weight.data *= 2
+    assert_close(layer(x), expected(layer, x))
+    assert (layer.dequantize(torch.float32).cpu() - 2 * before).norm() < 0.03 * before.norm()
+
+
 def test_loading_reports_what_does_not_fit():
     layer = layer_on("cpu")
     state = layer.state_dict()

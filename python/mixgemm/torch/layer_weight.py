@@ -89,16 +89,18 @@ def _is_in_place(name: str) -> bool:
 
 def _requantize(layer: Any, values: Tensor) -> None:
     old = layer.weight
-    if old.bits < _WRITTEN_BITS:
+    if (old.code_type, old.bits) != ("int", _WRITTEN_BITS):
         warnings.warn(
-            f"a {old.bits}-bit layer that is written to, as when an adapter is merged, is stored "
-            f"in {_WRITTEN_BITS} bits from then on, because fewer cannot hold a small change",
+            "a quantized layer that is written to, as when an adapter is merged, is stored in "
+            f"{_WRITTEN_BITS} bits as integers from then on, since coarser codes would lose much",
             stacklevel=1,
         )
     dithered = _dithered(values.detach().as_subclass(Tensor), old.group_size).to(old.dtype)
     layer.weight = quantize(
         dithered, bits=_WRITTEN_BITS, group_size=old.group_size, device=old.device
     )
+    if str(layer.quantize_input).startswith("fp8"):  # FP8 inputs need float codes.
+        layer.quantize_input = None
 
 
 def _dithered(values: Tensor, group_size: int | None) -> Tensor:
@@ -112,4 +114,5 @@ def _dithered(values: Tensor, group_size: int | None) -> Tensor:
     steps = groups.abs().amax(2, keepdim=True) / 2 ** (_WRITTEN_BITS - 1)
     generator = torch.Generator(values.device).manual_seed(0)
     noise = torch.empty_like(groups).uniform_(-0.5, 0.5, generator=generator)
-    return groups.addcmul(noise, steps).flatten(1)[:, :k]
+    dithered: Tensor = groups.addcmul(noise, steps)
+    return dithered.flatten(1)[:, :k]

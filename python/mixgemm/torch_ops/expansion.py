@@ -32,12 +32,12 @@ def dequantize_checked(storage: Tensor, layout: str, dtype: torch.dtype) -> Tens
 @lru_cache(maxsize=4096)
 def _launcher(layout: str, dtype: torch.dtype, device: int) -> Callable[[int], Tensor]:
     parsed = parse_layout(layout)
-    form = (parsed.n, parsed.k), dtype_name(dtype), device
-    allocate, current_stream = TORCH.allocator(*form), TORCH.stream_reader(device)
-    expand, geometry = native_storage(parsed).expand, View.dense(0, *form)[1:]
+    shape, strides, name = (parsed.n, parsed.k), (parsed.k, 1), dtype_name(dtype)
+    allocate, current_stream = TORCH.allocator(name, device), TORCH.stream_reader(device)
+    expand, geometry = native_storage(parsed).expand, View.dense(0, shape, name, device)[1:]
 
     def launch(packed: int) -> Tensor:
-        values: Tensor = allocate()
+        values: Tensor = allocate(shape, strides)
         expand(packed, 0, View(values.data_ptr(), *geometry), current_stream())
         return values
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from mixgemm.cpu.activations import CLAMP_LIMIT, SWISH_SLOPE
 from mixgemm.dispatch.expert_calls import CLAMPED_GATE
 from mixgemm.torch_ops.epilogue import apply_epilogue, epilogue_gradient
-from mixgemm.torch_ops.op import dequantize
+from mixgemm.torch_ops.expansion import dequantize
 from mixgemm.weights.layout import parse_layout
 from mixgemm.weights.stacking import expert_stride
 
