@@ -53,6 +53,7 @@ void convert(const WeightStorage& storage, uintptr_t base, int groups, const Vie
   const DeviceGuard guard(device);
   Launch({.storage = storage,
           .base = as_pointer<uint8_t>(base),
+          .weight = storage.weight(as_pointer<uint8_t>(base)),
           .k = static_cast<int>(shape.at(1)),
           .groups = groups,
           .codes = matrix_of(codes),

@@ -62,6 +62,7 @@ struct WeightStorage {
 struct WeightConversion {
   WeightStorage storage;
   uint8_t* base;
+  PackedWeight weight;  // storage.weight(base)
   int k;
   int groups;
   Matrix codes;                        // uint8 [n][k]

@@ -21,13 +21,15 @@ void launch_over_rows(WeightExpansion e, int pairs, int columns, arch::Launch la
 
 template <int Bits>
 void expand_in_order(const WeightExpansion& e, arch::Stream stream) {
-  launch_over_rows<expand_weight_kernel<Bits>>(e, kExpandPairs, kExpandThreads * kOctetColumns,
+  launch_over_rows<expand_weight_kernel<Bits>>(e, kExpandPairs<Bits>,
+                                               kExpandThreads * kOctetColumns,
                                                {.threads = kExpandThreads, .stream = stream});
 }
 
+template <int Bits>
 void expand_gathered(const WeightExpansion& e, arch::Stream stream) {
   const int window_bytes = 2 * sizeof(float) * min(round_up(e.k, kOctetColumns), kScatterColumns);
-  launch_over_rows<expand_gathered_weight_kernel>(
+  launch_over_rows<expand_gathered_weight_kernel<Bits>>(
       e, 1, kScatterColumns,
       {.threads = kScatterThreads, .shared_bytes = window_bytes, .stream = stream});
 }
@@ -37,9 +39,12 @@ void expand_gathered(const WeightExpansion& e, arch::Stream stream) {
 void expand_weight(WeightExpansion e, arch::Stream stream) {
   e.wide_stores = has_vectors(e.out, 16 / size_of(e.out.type));
   e.group_size = e.weight.group_size ? e.weight.group_size : e.weight.k;
-  if (e.columns) return expand_gathered(e, stream);
-  if (has_plain_integers(e.weight) && e.weight.bits == 4) return expand_in_order<4>(e, stream);
-  if (has_plain_integers(e.weight) && e.weight.bits == 8) return expand_in_order<8>(e, stream);
+  // The most used weights have kernels of their own.
+  const int bits = has_plain_integers(e.weight) ? e.weight.bits : kAnyWeight;
+  if (e.columns)
+    return bits == 4 ? expand_gathered<4>(e, stream) : expand_gathered<kAnyWeight>(e, stream);
+  if (bits == 4) return expand_in_order<4>(e, stream);
+  if (bits == 8) return expand_in_order<8>(e, stream);
   expand_in_order<kAnyWeight>(e, stream);
 }
 

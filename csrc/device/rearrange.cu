@@ -22,7 +22,7 @@ void launch_threads(int64_t threads, const Params& params, arch::Stream stream) 
 
 template <auto Codes, auto Scales>
 void convert_weight(const WeightConversion& conversion, arch::Stream stream) {
-  const PackedWeight& weight = conversion.storage.shape;
+  const PackedWeight& weight = conversion.weight;
   launch_threads<Codes>(CodeSite::count(weight), conversion, stream);
   launch_threads<Scales>(ChannelSlot::count(weight) * kElementLanes, conversion, stream);
 }
@@ -59,8 +59,7 @@ void survey_tables(const TableSurvey& survey, arch::Stream stream) {
 
 void pack_weight(const WeightConversion& conversion, arch::Stream stream) {
   convert_weight<pack_codes_kernel, pack_scales_kernel>(conversion, stream);
-  if (const PackedWeight& weight = conversion.storage.shape;
-      weight.format.kind == RecordKind::kTwoLevel)
+  if (const PackedWeight& weight = conversion.weight; weight.format.kind == RecordKind::kTwoLevel)
     launch_threads<pack_sub_scales_kernel>(sub_group_count(weight), conversion, stream);
 }
 

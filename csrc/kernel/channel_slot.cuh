@@ -42,7 +42,8 @@ class ChannelSlot {
   __device__ float float_code_scale(int group) const {
     const RecordFormat& format = weight_.format;
     if (weight_.group_size == 0) return factor();
-    if (format.scales == Scalar::kE4m3) return small_float_value<4, 3>(record(group)[place()]);
+    if (format.scales == Scalar::kE4m3)
+      return float_code_value(record(group)[place()], CodeType::kE4m3);
     if (format.scales == Scalar::kE8m0)
       return byte_value(record(group)[place()] - exponent_shift(factor()), Scalar::kE8m0);
     const int at = format.kind == RecordKind::kBlock ? index_ % 2 : place();

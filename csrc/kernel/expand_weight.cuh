@@ -11,8 +11,10 @@
 namespace mixgemm {
 
 inline constexpr int kExpandThreads = 128;
-inline constexpr int kExpandPairs = 4;  // per thread, to spread the cost of finding its group
-inline constexpr int kAnyWeight = 0;    // in place of the bits of plain integers
+inline constexpr int kAnyWeight = 0;  // in place of the bits of plain integers
+// Per thread, to spread the cost of finding its group. The general kernel's code is long already.
+template <int Bits>
+inline constexpr int kExpandPairs = Bits == kAnyWeight ? 2 : 4;
 inline constexpr int kScatterThreads = 512;
 inline constexpr int kScatterColumns = 8192;  // 64 KB of shared memory for a pair of channels
 
@@ -64,6 +66,7 @@ class PackedOctets {
                                      format.default_zero(bits));
     // Adding -0 changes nothing, not even the sign of a zero.
     offsets_ = load_entries<2 * Pairs>(record + format.offsets_at(), first, format.offsets, -0.f);
+    for (int i = 0; i < 2 * Pairs; ++i) global_scales_[i] = 1;
     if (Bits == kAnyWeight && !has_plain_integers(weight))
       load_by_slot(weight, 2 * first_pair, group, column);
     else if (weight.group_size)
@@ -78,13 +81,10 @@ class PackedOctets {
 #pragma unroll
     for (int i = 0; i < kOctetColumns; ++i) {
       const uint32_t code = codes_[pair].code(half, octet_, i);
-      if (type_ == CodeType::kInt) {
-        const float level = arch::add(code, -zeros_[slot]);
-        values[i] = arch::add(arch::multiply(level, scales_[slot]), offsets_[slot]);
-      } else {
-        const float level = float_code_value(code, type_);
-        values[i] = arch::multiply(arch::multiply(level, scales_[slot]), global_scales_[slot]);
-      }
+      const float level =
+          type_ == CodeType::kInt ? arch::add(code, -zeros_[slot]) : float_code_value(code, type_);
+      values[i] = arch::add(arch::multiply(level, scales_[slot]), offsets_[slot]);
+      if constexpr (Bits == kAnyWeight) values[i] = arch::multiply(values[i], global_scales_[slot]);
     }
     return values;
   }
@@ -142,20 +142,21 @@ __device__ inline void store_octet(const WeightExpansion& e, int row, int column
 template <int Bits>
 __global__ void __launch_bounds__(kExpandThreads)
     expand_weight_kernel(const __grid_constant__ WeightExpansion e) {
-  const int first_pair = e.first_pair + e.column_blocks.quotient(blockIdx.x) * kExpandPairs;
+  const int first_pair = e.first_pair + e.column_blocks.quotient(blockIdx.x) * kExpandPairs<Bits>;
   const int column =
       (e.column_blocks.remainder(blockIdx.x) * kExpandThreads + threadIdx.x) * kOctetColumns;
   if (column >= e.k) return;
-  const PackedOctets<Bits, kExpandPairs> octets(e, first_pair, column);
+  const PackedOctets<Bits, kExpandPairs<Bits>> octets(e, first_pair, column);
 #pragma unroll
-  for (int slot = 0; slot < 2 * kExpandPairs; ++slot)
+  for (int slot = 0; slot < 2 * kExpandPairs<Bits>; ++slot)
     if (const int row = row_of(e, first_pair + slot / 2, slot % 2); row >= 0)
       store_octet(e, row, column, octets.values(slot / 2, slot % 2));
 }
 
 // For act-order weights, whose columns are packed in another order. A block takes one pair and a
 // window of plain columns, and restores their order in shared memory so that its stores stay wide.
-static __global__ void __launch_bounds__(kScatterThreads)
+template <int Bits>
+__global__ void __launch_bounds__(kScatterThreads)
     expand_gathered_weight_kernel(const __grid_constant__ WeightExpansion e) {
   const int pair = e.first_pair + e.column_blocks.quotient(blockIdx.x);
   const int first_column = e.column_blocks.remainder(blockIdx.x) * kScatterColumns;
@@ -165,7 +166,7 @@ static __global__ void __launch_bounds__(kScatterThreads)
 
   for (int packed = threadIdx.x * kOctetColumns; packed < e.weight.k; packed += kStride) {
     const auto columns = reinterpret_cast<const Vector<int32_t, kOctetColumns>&>(e.columns[packed]);
-    const PackedOctets<kAnyWeight, 1> octets(e, pair, packed);
+    const PackedOctets<Bits, 1> octets(e, pair, packed);
     const Octet lower = octets.values(0, 0), upper = octets.values(0, 1);
 #pragma unroll
     for (int i = 0; i < kOctetColumns; ++i)

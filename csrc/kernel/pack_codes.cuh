@@ -15,7 +15,7 @@ class CodeSite {
   }
 
   __device__ CodeSite(const WeightConversion& c, int64_t index) : c_(c) {
-    const int atoms = c.storage.shape.k / kAtomDepth;
+    const int atoms = c.weight.k / kAtomDepth;
     const int64_t line = index / kAtomSteps, atom = line / kStripPairs;
     pair = atom / atoms * kStripPairs + line % kStripPairs;
     step = atom % atoms * kAtomSteps + index % kAtomSteps;
@@ -23,7 +23,7 @@ class CodeSite {
 
   // The plain code of the lower (0) or upper (1) channel, or null for padding.
   __device__ uint8_t* code(int half, int column_in_step) const {
-    const int channel = channel_of(c_.storage.shape, pair, half);
+    const int channel = channel_of(c_.weight, pair, half);
     int column = step * kStepDepth + column_in_step;
     if (c_.storage.gathered) column = c_.storage.columns(c_.base)[column];
     const bool real = channel >= 0 && column >= 0 && column < c_.k;
@@ -37,7 +37,7 @@ class CodeSite {
 };
 
 static __global__ void pack_codes_kernel(const __grid_constant__ WeightConversion c) {
-  const PackedWeight& weight = c.storage.shape;
+  const PackedWeight& weight = c.weight;
   if (global_thread() >= CodeSite::count(weight)) return;
   const CodeSite site(c, global_thread());
   const uint32_t padding = weight.code_type == CodeType::kInt ? 1 << (weight.bits - 1) : 0;
@@ -61,7 +61,7 @@ static __global__ void pack_codes_kernel(const __grid_constant__ WeightConversio
 }
 
 static __global__ void unpack_codes_kernel(const __grid_constant__ WeightConversion c) {
-  const PackedWeight& weight = c.storage.shape;
+  const PackedWeight& weight = c.weight;
   if (global_thread() >= CodeSite::count(weight)) return;
   const CodeSite site(c, global_thread());
   PairStep codes(weight.bits, weight.code_type);

@@ -11,7 +11,7 @@ class ChannelTables {
  public:
   __device__ explicit ChannelTables(const WeightConversion& c)
       : c_(c),
-        weight_(c.storage.weight(c.base)),
+        weight_(c.weight),
         slot_(weight_, global_thread() / kElementLanes),
         lane_(threadIdx.x % kElementLanes) {}
 
@@ -141,7 +141,7 @@ class ChannelTables {
   }
 
   const WeightConversion& c_;
-  PackedWeight weight_;
+  const PackedWeight& weight_;
   ChannelSlot slot_;
   int lane_;
 };
@@ -163,7 +163,7 @@ constexpr int64_t sub_group_count(const PackedWeight& weight) {
 // The bit fields of two-level records. Channels share bytes there, so one thread packs a sub-group
 // of a whole strip.
 static __global__ void pack_sub_scales_kernel(const __grid_constant__ WeightConversion c) {
-  const PackedWeight weight = c.storage.weight(c.base);
+  const PackedWeight& weight = c.weight;
   if (global_thread() >= sub_group_count(weight)) return;
   const RecordFormat& format = weight.format;
   const int sub_groups = kSuperGroupDepth / format.sub_group_size;

@@ -8,16 +8,12 @@ namespace mixgemm {
 
 // The code's fields become the sign and the low exponent bits of a float32, whose subnormals then
 // match the code's. Multiplying by a power of two mends the bias.
-template <int ExponentBits, int MantissaBits>
-__device__ inline float small_float_value(uint32_t code) {
-  constexpr int kMagnitudeBits = ExponentBits + MantissaBits, kBias = (1 << (ExponentBits - 1)) - 1;
-  const uint32_t sign = code >> kMagnitudeBits << 31;
-  const uint32_t magnitude = (code & ((1 << kMagnitudeBits) - 1)) << (23 - MantissaBits);
-  return arch::multiply(arch::as_float(sign | magnitude), arch::as_float((254u - kBias) << 23));
-}
-
 __device__ inline float float_code_value(uint32_t code, CodeType type) {
-  return type == CodeType::kE2m1 ? small_float_value<2, 1>(code) : small_float_value<4, 3>(code);
+  const bool fp4 = type == CodeType::kE2m1;
+  const int magnitude_bits = fp4 ? 3 : 7, mantissa_bits = fp4 ? 1 : 3;
+  const uint32_t sign = code >> magnitude_bits << 31;
+  const uint32_t magnitude = (code & ((1 << magnitude_bits) - 1)) << (23 - mantissa_bits);
+  return arch::multiply(arch::as_float(sign | magnitude), fp4 ? 0x1p126f : 0x1p120f);
 }
 
 __device__ inline bool is_e4m3_nan(uint32_t code) { return (code & 0x7f) == 0x7f; }
@@ -26,7 +22,8 @@ __device__ inline bool is_e4m3_nan(uint32_t code) { return (code & 0x7f) == 0x7f
 __device__ inline float byte_value(uint8_t byte, Scalar type) {
   constexpr uint32_t kLeastE8m0 = 1 << 22;  // 2^-127, a subnormal
   if (type == Scalar::kE8m0) return arch::as_float(max(uint32_t{byte} << 23, kLeastE8m0));
-  if (type == Scalar::kE4m3) return is_e4m3_nan(byte) ? INFINITY : small_float_value<4, 3>(byte);
+  if (type == Scalar::kE4m3)
+    return is_e4m3_nan(byte) ? INFINITY : float_code_value(byte, CodeType::kE4m3);
   return type == Scalar::kInt8 ? static_cast<int8_t>(byte) : byte;
 }
 

@@ -148,6 +148,15 @@ def test_storage_and_its_description_make_the_same_weight(device):
         mg.QuantizedWeight(np.zeros(layout.nbytes + 1, np.uint8), layout)
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_released_layout_still_describes_its_storage(device):
+    qw, w = random_weight(np.random.default_rng(0), 32, 256, device=device)
+    ending = "4224, null" if device == "cpu" else "4352, [256, 128, null, false, false]"
+    layout = parse_layout(f'[32, 256, 4, 128, 2, "float16", null, null, false, {ending}]')
+    assert layout == storage_of(qw)[1]
+    assert np.array_equal(mg.QuantizedWeight(storage_of(qw)[0], layout).dequantize(), w)
+
+
 def test_a_weight_does_not_share_memory_with_its_arguments():
     arguments = random_codes(np.random.default_rng(0), 4, 256, bits=8)
     qw, expected = from_codes(**arguments, device="cpu"), values_of(**arguments)

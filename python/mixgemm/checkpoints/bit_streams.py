@@ -11,7 +11,7 @@ import numpy as np
 from mixgemm.arrays import CPU, Array, HostArray, View, framework_of, native, to_numpy, view_of
 from mixgemm.arrays.copies import as_matrix
 from mixgemm.checkpoints.stored import ceil_div
-from mixgemm.weights.bit_streams import unpack_rows as unpack_rows
+from mixgemm.weights.bit_streams import unpack_rows
 
 _AWQ_NIBBLE_OF_COLUMN = [0, 4, 1, 5, 2, 6, 3, 7]
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from mixgemm.arrays import HostArray
 from mixgemm.checkpoints import compressed_floats
-from mixgemm.checkpoints.bit_streams import PackedCodes, unpack_rows
+from mixgemm.checkpoints.bit_streams import PackedCodes
 from mixgemm.checkpoints.compressed_schemes import (
     Schemes,
     companions,
@@ -33,6 +33,7 @@ from mixgemm.checkpoints.stored import (
     scattered_groups,
     sibling,
 )
+from mixgemm.weights.bit_streams import unpack_rows
 
 _LAYOUTS = ("pack-quantized", "int-quantized", "naive-quantized")
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mixgemm.arrays import HostArray
-from mixgemm.checkpoints.bit_streams import PackedCodes, unpack_rows
+from mixgemm.checkpoints.bit_streams import PackedCodes
 from mixgemm.checkpoints.config import Settings
 from mixgemm.checkpoints.known_settings import check_gptq_or_awq
 from mixgemm.checkpoints.patterns import Patterns
@@ -23,6 +23,7 @@ from mixgemm.checkpoints.stored import (
     scattered_groups,
     sibling,
 )
+from mixgemm.weights.bit_streams import unpack_rows
 
 
 def layer_names(tensors: Mapping[str, StoredTensor]) -> list[str]:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from mixgemm.arrays import HostArray
-from mixgemm.checkpoints.bit_streams import unpack_rows
 from mixgemm.checkpoints.stored import FLOAT_TYPES, Layer, StoredTensor, ceil_div, grouping
+from mixgemm.weights.bit_streams import unpack_rows
 
 
 def read_embedding(inputs: Mapping[str, StoredTensor], attributes: Mapping[str, int]) -> Layer:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mixgemm.arrays import HostArray
-from mixgemm.checkpoints.bit_streams import PackedCodes, unpack_rows
+from mixgemm.checkpoints.bit_streams import PackedCodes
 from mixgemm.checkpoints.messages import file_error
 from mixgemm.checkpoints.onnx_embeddings import read_embedding
 from mixgemm.checkpoints.onnx_tensors import LAYER_OPS, constants, graphs
@@ -25,6 +25,7 @@ from mixgemm.checkpoints.stored import (
     scattered_groups,
     tensor_error,
 )
+from mixgemm.weights.bit_streams import unpack_rows
 
 # Each operator's inputs in order, and its attributes. accuracy_level only permits rounding.
 _INPUTS = {
