@@ -29,6 +29,13 @@ __device__ inline uint32_t extend_bytes(uint32_t word, int first, int second) {
   return pair;
 }
 
+// Each byte becomes all ones if its top bit is set, and else zero.
+__device__ inline uint32_t byte_sign_masks(uint32_t word) {
+  uint32_t masks;
+  asm("prmt.b32 %0, %1, 0, 0xba98;" : "=r"(masks) : "r"(word));
+  return masks;
+}
+
 // sum plus the dot product of four signed bytes.
 __device__ inline int32_t dp4a(uint32_t a, uint32_t b, int32_t sum) {
   return __dp4a(static_cast<int>(a), static_cast<int>(b), sum);

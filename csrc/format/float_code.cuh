@@ -71,6 +71,21 @@ class FloatCodeToFloat {
   }
 };
 
+// Gives value / kUnit as E4m3, exactly. E2M1's fields move to their places and keep their bias.
+template <int Bits>
+struct FloatCodeToE4m3 {
+  static constexpr float kUnit = Bits == 4 ? 0x1p6f : 1;
+
+  // Four columns of the lower or the upper channel.
+  __device__ uint32_t operator()(const AtomCodes<Bits>& codes, int j, int half) const {
+    constexpr uint32_t kMagnitudes = 0x1c1c1c1c;  // two bits of exponent and one of mantissa
+    const uint32_t word = codes.word(j, half);
+    if constexpr (Bits == 8) return word;
+    const uint32_t on_top = half ? word : word << 4;
+    return (on_top & kByteSigns) | ((half ? word >> 2 : word << 2) & kMagnitudes);
+  }
+};
+
 template <int ExponentBits, int MantissaBits>
 struct FloatCode {
   static constexpr int kBits = 1 + ExponentBits + MantissaBits;
@@ -78,6 +93,9 @@ struct FloatCode {
 
   template <class T>
   using ToFloat = FloatCodeToFloat<T, ExponentBits, MantissaBits>;
+
+  template <class Element, bool HasZeros>
+  using ToBytes = FloatCodeToE4m3<kBits>;
 };
 
 }  // namespace mixgemm

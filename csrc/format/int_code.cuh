@@ -123,10 +123,39 @@ class IntToInt8 {
   }
 
  private:
-  static constexpr uint32_t kByteSigns = 0x80808080;
   static constexpr uint32_t kMiddleBias = kByteSigns - (0x01010101u << (Bits - 1));
 
   uint32_t bias_[2] = {kMiddleBias, kMiddleBias};
+};
+
+// Gives (code - zero) / kUnit as E4m3, exactly. E4m3's subnormals and first binade count evenly
+// from 0 to 15, so the difference only has to be written as a sign and a magnitude.
+template <int Bits>
+class IntToE4m3 {
+  static_assert(Bits <= 4, "E4m3 has four significant bits");
+
+ public:
+  static constexpr float kUnit = 0x1p9f;
+
+  __device__ void set_zero_bytes(uint32_t zeros) {
+    zeros_[0] = arch::permute_bytes(zeros, 0, 0x0000);
+    zeros_[1] = arch::permute_bytes(zeros, 0, 0x1111);
+  }
+
+  // Both differences are taken around 128, where no byte borrows from its neighbour. The one that
+  // reaches 128 holds the magnitude, and for a code below its zero point the sign too.
+  __device__ uint32_t operator()(const AtomCodes<Bits>& codes, int j, int half) const {
+    const uint32_t bytes = codes.word(j, half) >> 4 * half & kLowNibbles;
+    const uint32_t below = (kByteSigns + zeros_[half]) - bytes;
+    const uint32_t above = (kByteSigns - zeros_[half]) + bytes;
+    const uint32_t is_below = arch::byte_sign_masks(below);
+    return (below & is_below) | (above & ~is_below & ~kByteSigns);
+  }
+
+ private:
+  static constexpr uint32_t kMiddle = 0x01010101u << (Bits - 1);
+
+  uint32_t zeros_[2] = {kMiddle, kMiddle};
 };
 
 template <int Bits>
@@ -138,7 +167,8 @@ struct Int {
   using ToFloat = IntToFloat<T, Bits>;
 
   template <class Element, bool HasZeros>
-  using ToBytes = IntToInt8<Bits, HasZeros>;
+  using ToBytes =
+      Select<kScalarOf<Element> == Scalar::kE4m3, IntToE4m3<Bits>, IntToInt8<Bits, HasZeros>>;
 };
 
 }  // namespace mixgemm

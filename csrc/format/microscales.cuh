@@ -30,6 +30,16 @@ struct ByteScales : ScalesTraits {
 
 // The packer has shifted each channel's exponents so that the largest is kTopExponentByte.
 struct E8m0Scales : ByteScales<32, Scalar::kE8m0> {
+  static constexpr bool kRelativeToChannel = true;
+
+  struct Record : ByteScales::Record {
+    __device__ Float2 scales(const RecordFormat&) const {
+      constexpr float kOverTop = exact_power_of_two(127 - kTopExponentByte);
+      return {arch::as_float((bytes & 255) << 23) * kOverTop,
+              arch::as_float(bytes >> 8 << 23) * kOverTop};
+    }
+  };
+
   template <class Code, class T>
   struct Dequantizer : PairScaler<Code, T> {
     static constexpr bool kHalf = kScalarOf<T> == Scalar::kFloat16;

@@ -14,6 +14,8 @@ struct ScalesTraits {
   static constexpr bool kHasZeroBytes = false;
   // A record gives zero points and offsets as floats.
   static constexpr bool kHasOffsets = false;
+  // A record's `scales` are relative to the channel's, which the epilogue applies.
+  static constexpr bool kRelativeToChannel = false;
   // A group's terms take so long to work out that the lanes of a quad should share the work.
   static constexpr bool kDecodedOncePerQuad = false;
   static constexpr bool kDecodedWithBranches = false;

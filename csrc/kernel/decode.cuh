@@ -63,7 +63,8 @@ struct StreamingKernel {
     if (params.delays_pdl_trigger) arch::pdl_trigger();
     const float* row_scales = problem.epilogue.row_scales;
     if constexpr (Input::kFusedQuantizer) {
-      const SharedTokens tokens(arch::shared_memory() + schedule.reduction.bytes(), problem);
+      const SharedTokens<typename Config::Element> tokens(
+          arch::shared_memory() + schedule.reduction.bytes(), problem);
       product.bind(tokens.quantize(chunks), work);
       row_scales = tokens.row_scales();
     }

@@ -9,6 +9,7 @@
 
 namespace mixgemm {
 
+template <class Code>
 class SharedTokens {
  public:
   // `memory` has quantized_tokens_bytes.
@@ -24,7 +25,7 @@ class SharedTokens {
 #pragma unroll 1
     for (int token = 0; token < problem_.m; ++token) quantize_row(token, chunks);
     arch::sync_block();
-    return {codes_, k, k, Scalar::kInt8, problem_.x.quantization, by_rows() ? nullptr : scales_};
+    return {codes_, k, k, kScalarOf<Code>, problem_.x.quantization, by_rows() ? nullptr : scales_};
   }
 
   __device__ const float* row_scales() const { return by_rows() ? scales_ : nullptr; }
@@ -83,23 +84,21 @@ class SharedTokens {
     const int warps = blockDim.x / 32, first = chunks.first + threadIdx.x / 32;
     Vector<uint32_t, 2> next = load_pairs(token, first);
     uint32_t largest = by_rows() ? widened(row_largest(token)) : 0;
-    PairQuantizer rule(largest, problem_.x.type);
+    PairQuantizerTo<Code> rule(largest, problem_.x.type);
 #pragma unroll 1
     for (int chunk = first; chunk < chunks.first + chunks.count; chunk += warps) {
       const auto [near, far] = next.items;
       next = load_pairs(token, chunk + warps);
       if (!by_rows()) {
         largest = widened(warp_largest(larger(near, far)));
-        rule = PairQuantizer(largest, problem_.x.type);
+        rule = PairQuantizerTo<Code>(largest, problem_.x.type);
         if (lane_index() == 0)
-          scales_[chunk * block_scale_stride(problem_.m) + token] =
-              quantizer_scale<int8_t>(largest);
+          scales_[chunk * block_scale_stride(problem_.m) + token] = quantizer_scale<Code>(largest);
       }
       codes_[(token * problem_.weight.k + chunk * kChunkDepth) / 4 + lane_index()] =
           rule.codes(near, far);
     }
-    if (by_rows() && threadIdx.x == blockDim.x - 1)
-      scales_[token] = quantizer_scale<int8_t>(largest);
+    if (by_rows() && threadIdx.x == blockDim.x - 1) scales_[token] = quantizer_scale<Code>(largest);
   }
 
   const Problem& problem_;

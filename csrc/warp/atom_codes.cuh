@@ -8,6 +8,7 @@
 namespace mixgemm {
 
 inline constexpr uint32_t kLowNibbles = 0x0f0f0f0f;
+inline constexpr uint32_t kByteSigns = 0x80808080;
 // These pick the two fields of a word that make one 16-bit pair.
 inline constexpr uint32_t kEvenBytes = 0x00ff00ff;
 inline constexpr uint32_t kEvenLowNibbles = 0x000f000f;

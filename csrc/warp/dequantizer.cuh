@@ -41,7 +41,7 @@ using StagedDequantizer = Select<Config::Scales::kDecodedOncePerQuad,
 template <class Config>
 constexpr OutputScaling staged_output_scaling() {
   if constexpr (Config::Input::kQuantized)
-    return {.channel_scales = !Config::kGroupScales};
+    return {.channel_scales = !Config::kGroupScales || Config::Scales::kRelativeToChannel};
   else
     return {Dequantizer<Config>::kUsesChannelScales, Dequantizer<Config>::kUnit};
 }

@@ -1,4 +1,4 @@
-// A warp's product of streamed weights and int8 activations, on tensor cores or with DP4A. The
+// A warp's product of streamed weights and 8-bit activations, on tensor cores or with DP4A. The
 // activations are in global memory, or in shared memory if the block quantized them itself.
 #pragma once
 
@@ -48,7 +48,8 @@ class TokenScales {
 
 template <class Config>
 class DirectInt8Product {
-  static_assert(!Config::kFineGroups, "each MMA here draws on a whole atom");
+  static_assert(!Config::kFineGroups || Config::Scales::kMinGroupDepth == kSmallGroupDepth,
+                "each MMA here draws on a whole atom, or half of one");
   static constexpr int kStrips = kWarpStrips<Config>;
   static constexpr int kTiles = Config::kTokenTiles;
 
@@ -83,22 +84,11 @@ class DirectInt8Product {
   __device__ void multiply(const WeightChunk<Config>& weights, const Inputs& x) {
 #pragma unroll
     for (int s = 0; s < kStrips; ++s) {
-      Int8Scaler<Config> scaler;
-      scaler.set_group(weights.records[s][0], format_);
+      if constexpr (Config::kFineGroups) {
 #pragma unroll
-      for (int step = 0; step < kChunkSteps; step += 2) {
-        const int a = step / kAtomSteps, j = step % kAtomSteps;
-        const Word4 fragment = scaler.fragment(weights.codes[s][a], j);
-#pragma unroll
-        for (int i = 0; i < kTiles; ++i)
-          Config::Input::mma(dots_[s][i], fragment, x.units[i][a][j], x.units[i][a][j + 1]);
-      }
-      if constexpr (Config::kDrainsEachChunk) {
-#pragma unroll
-        for (int i = 0; i < kTiles; ++i) {
-          scaler.add(accumulators[s][i], dots_[s][i], {}, x.scales[i]);
-          dots_[s][i] = {};
-        }
+        for (int a = 0; a < kChunkAtoms; ++a) multiply_small_groups(weights, x, s, a);
+      } else {
+        multiply_chunk(weights, x, s);
       }
     }
   }
@@ -114,6 +104,48 @@ class DirectInt8Product {
   }
 
  private:
+  __device__ void multiply_chunk(const WeightChunk<Config>& weights, const Inputs& x, int s) {
+    Int8Scaler<Config> scaler;
+    scaler.set_group(weights.records[s][0], format_);
+#pragma unroll
+    for (int step = 0; step < kChunkSteps; step += 2) {
+      const int a = step / kAtomSteps, j = step % kAtomSteps;
+      const auto fragment = scaler.fragment(weights.codes[s][a], j);
+#pragma unroll
+      for (int i = 0; i < kTiles; ++i)
+        Config::Input::mma(dots_[s][i], fragment, x.units[i][a][j], x.units[i][a][j + 1]);
+    }
+    if constexpr (Config::kDrainsEachChunk) {
+#pragma unroll
+      for (int i = 0; i < kTiles; ++i) {
+        scaler.add(accumulators[s][i], dots_[s][i], {}, x.scales[i]);
+        dots_[s][i] = {};
+      }
+    }
+  }
+
+  // Lanes 0 and 1 of a quad hold the atom's first 32 columns, and lanes 2 and 3 the others. So the
+  // MMAs run once for each half, with zeros for the other half's activations.
+  __device__ void multiply_small_groups(const WeightChunk<Config>& weights, const Inputs& x, int s,
+                                        int a) {
+    Int8Scaler<Config> scaler;
+    scaler.set_group(weights.records[s][a], format_);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const uint32_t keep = lane_in_quad() / 2 == half ? ~0u : 0u;
+      const Int8Scaler<Config> group = scaler.of_lane(2 * half);
+#pragma unroll
+      for (int i = 0; i < kTiles; ++i) {
+        typename Config::Input::Accumulators dots = {};
+#pragma unroll
+        for (int j = 0; j < kAtomSteps; j += 2)
+          Config::Input::mma(dots, scaler.fragment(weights.codes[s][a], j), x.units[i][a][j] & keep,
+                             x.units[i][a][j + 1] & keep);
+        group.add(accumulators[s][i], dots, {}, x.scales[i]);
+      }
+    }
+  }
+
   const RecordFormat& format_;
   typename Config::Input::Accumulators dots_[kStrips][kTiles] = {};
   TokenUnits tokens_[kTiles];

@@ -1,8 +1,9 @@
-// One strip's work on the integer path: codes to bytes, and a group's int32 dot products to
-// float32.
+// One strip's work with quantized input: codes to MMA operands, and a group's dot products to
+// scaled float32.
 #pragma once
 
 #include "arch/arithmetic.cuh"
+#include "core/tile.h"
 #include "warp/atom_codes.cuh"
 
 namespace mixgemm {
@@ -13,8 +14,12 @@ template <class Config>
 class Int8Scaler {
   using Scales = typename Config::Scales;
   using Codes = AtomCodes<Config::kBits>;
-  using Unpacker =
-      typename Config::Code::template ToBytes<typename Config::Element, Scales::kHasZeroBytes>;
+  // See E4m3Input::mma.
+  static constexpr bool kMultipliesHalves = kScalarOf<typename Config::Element> == Scalar::kE4m3 &&
+                                            Config::kSpec.family != Family::kWgmma;
+  using Unpacker = Select<
+      kMultipliesHalves, typename Config::Code::template ToFloat<Half>,
+      typename Config::Code::template ToBytes<typename Config::Element, Scales::kHasZeroBytes>>;
 
  public:
   Unpacker unpack;
@@ -34,9 +39,22 @@ class Int8Scaler {
   }
 
   // The A operand of a 32-deep MMA, from the atom's words j and j + 1.
-  __device__ Word4 fragment(const Codes& codes, int j) const {
-    return {unpack(codes, j, 0), unpack(codes, j, 1), unpack(codes, j + 1, 0),
-            unpack(codes, j + 1, 1)};
+  __device__ auto fragment(const Codes& codes, int j) const {
+    if constexpr (kMultipliesHalves)
+      return Vector<Word4, 2>{unpack(codes, j), unpack(codes, j + 1)};
+    else
+      return Word4{unpack(codes, j, 0), unpack(codes, j, 1), unpack(codes, j + 1, 0),
+                   unpack(codes, j + 1, 1)};
+  }
+
+  // A scaler for the group that this lane of each quad has. The whole warp calls it.
+  __device__ Int8Scaler of_lane(int lane) const {
+    Int8Scaler other;
+#pragma unroll
+    for (int half = 0; half < 2; ++half)
+      other.scales_[half] =
+          arch::as_float(arch::shuffle(arch::as_bits(scales_[half]), 4 * quad_index() + lane));
+    return other;
   }
 
   // Adds the group's dot products, scaled, to an MMA tile's accumulators. Zero points and offsets

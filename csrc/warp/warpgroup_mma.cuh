@@ -89,7 +89,8 @@ __device__ inline void multiply_floats(WarpgroupAccumulators<Config>& accumulato
 template <class Config>
 class WarpgroupInt8Product {
   static_assert(Config::kWarpDepth == kChunkDepth, "a warpgroup takes one panel of each stage");
-  static_assert(!Config::kFineGroups, "the accumulators are drained once per chunk");
+  static_assert(!Config::kFineGroups || Config::Scales::kMinGroupDepth == kSmallGroupDepth,
+                "a wgmma is 32 columns deep");
   static constexpr int kStrips = kWgmmaWarpStrips<Config>;
   using Codes = AtomCodes<Config::kBits>;
 
@@ -148,6 +149,35 @@ class WarpgroupInt8Product {
     }
   }
 
+  // The same for groups of 32 or 64 columns, which are that many `Fragments`.
+  template <int Fragments, class Reader>
+  __device__ void multiply_small_groups(WarpgroupAccumulators<Config>& accumulators,
+                                        Reader& reader) {
+#pragma unroll 1
+    for (; reader.has_stage(); reader.advance()) {
+      const WarpStage<Config>& stage = reader.stage();
+      Codes codes[kStrips];
+#pragma unroll
+      for (int step = 0; step < kChunkSteps; step += 2 * Fragments) {
+        if (step % kAtomSteps == 0) stage.load_codes(codes, step / kAtomSteps);
+        stage.enter_step(step, scalers_);
+        Word4 weights[Fragments][kStrips];
+#pragma unroll
+        for (int j = 0; j < Fragments; ++j)
+#pragma unroll
+          for (int s = 0; s < kStrips; ++s)
+            weights[j][s] = scalers_[s].fragment(codes[s], step % kAtomSteps + 2 * j);
+        issue_batch<typename Config::Element>(dots_, weights,
+                                              arch::panel_descriptor(stage.panel()) + step, false);
+        if (step == 0) reader.release_previous();
+        finish_products(dots_);
+        drain(accumulators, [&](int tile) { return stage.token_scales(tile); });
+      }
+    }
+    arch::fence_async_proxy();
+    reader.release_previous();
+  }
+
  private:
   // An atom is two fragments.
   __device__ void unpack(Word4 (*into)[kStrips], const Codes (&codes)[kStrips]) const {
@@ -179,6 +209,12 @@ __device__ inline void multiply_stages(WarpgroupAccumulators<Config>& accumulato
   if constexpr (!Config::Input::kQuantized) {
     arch::pin(accumulators);
     multiply_floats<Config>(accumulators, reader, problem.weight, first_strip);
+  } else if constexpr (Config::kFineGroups) {
+    WarpgroupInt8Product<Config> product;
+    if (problem.weight.group_size == kAtomDepth)
+      product.template multiply_small_groups<2>(accumulators, reader);
+    else
+      product.template multiply_small_groups<1>(accumulators, reader);
   } else if constexpr (Config::kDrainsEachChunk) {
     WarpgroupInt8Product<Config>().multiply_groups(accumulators, reader);
   } else {

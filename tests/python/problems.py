@@ -294,6 +294,8 @@ class Answer:
         self.roundoff = 2.0**-8 if x.dtype == BF16 else 2.0**-11
         if quantize_input:
             x = rounded_values(quantized(x, quantize_input))
+            if "fp8" in quantize_input:  # FP8 wgmma truncates its sums; the emulator does not.
+                self.roundoff = max(self.roundoff, 2.0**-10)
         x, w = x.astype(np.float64), w.astype(np.float64)
         values = x @ w.T + (0 if bias is None else bias.astype(np.float64))
         # Rounding the operands to 16 bits adds errors in quadrature; this is over 8 deviations.

@@ -15,7 +15,7 @@ from mixgemm.catalog.formats import FORMATS
 from mixgemm.catalog.inputs import MAX_EXACT_DEPTH
 from mixgemm.catalog.kernels import all_kernels
 from mixgemm.dispatch import named_gpu, resources
-from mixgemm.dispatch.legal import tile_kernels
+from mixgemm.dispatch.legal import runnable, tile_kernels
 from mixgemm.dispatch.problem import packed_problem
 from mixgemm.ops.linear import problem_of
 from mixgemm.weights.gpu_storage import native_storage
@@ -73,9 +73,7 @@ def test_it_matches_float64(kernel_name, device):
         run_kernel(kernel, rng, m, n, k, lambda tile: tile.split_k == 1, epilogue=False),
         run_kernel(kernel, rng, m, n + 6, k + 256, lambda tile: tile.split_k > 1, epilogue=True),
     ]
-    assert any(ran) or (
-        kernel.spec.family == "wgmma" and mg.plan(4096, 4096, 4096).tile.family == "mma"
-    )
+    assert any(ran) or (kernel.needs_hopper and mg.plan(4096, 4096, 4096).tile.family == "mma")
 
 
 @pytest.mark.parametrize("gpu", ["H100", "L4"])
@@ -94,6 +92,8 @@ def test_dispatch_and_the_launchers_agree_on_what_a_block_takes(format, gpu):
         dtype, quantize_input = call_options(input)
         problem = packed_problem(m, layout, quantize_input or input.name)
         assert (problem.format, problem.record_bytes) == (format, storage.record_bytes)
+        if runnable(problem, gpu) != problem:
+            continue
         x = View.dense(0, (m, k), np.dtype(dtype).name, 0)
         for tile, kernel in tile_kernels(problem, gpu).items():
             gemm, taken = native.Gemm(None, kernel.spec, tile, gpu.hopper), []

@@ -9,6 +9,7 @@ from problems import (
     BF16,
     DEVICES,
     E4M3,
+    E8M0,
     OTHER_FORMATS,
     SMALL_GPU,
     Answer,
@@ -25,6 +26,10 @@ from problems import (
 
 import mixgemm as mg
 from mixgemm.arrays import to_numpy
+from mixgemm.dispatch import named_gpu
+from mixgemm.dispatch.legal import runnable
+from mixgemm.dispatch.problem import quantized_problem
+from mixgemm.weights.schemes import DEFAULT_BITS, DEFAULT_GROUP_SIZE, check_scheme
 
 FP8 = ["fp8_row", "fp8_block128"]
 on_each_device = pytest.mark.parametrize("device", DEVICES)
@@ -95,7 +100,7 @@ def test_copies_and_pickles_keep_the_codes(device, mode):
         ("fp8", "fp8_row", BF16),
         ("fp8_block", "fp8_block128", BF16),
         ("g128", "fp8_block128", np.float16),
-        ("g128_zeros", "fp8_row", np.float32),
+        ("g64_zeros", "fp8_row", np.float32),
         ("mxfp4", "fp8_block128", BF16),
         ("nvfp4", "fp8_row", np.float16),
         ("q4_k", "fp8_block128", np.float32),
@@ -109,11 +114,11 @@ def test_sums_match_the_rounded_activations(device, name, mode, dtype):
     qw, w = weight(rng, n, k, name, device)
     x = (gaussian(rng, m, k) * np.geomspace(30, 0.03, k)).astype(dtype)
     answer, placed = Answer(x, w, quantize_input=mode), on_device(x, device)
-    results = results_by_tile(placed, qw, quantize_input=mode)
-    answer.check(results)
+    y = mg.linear(placed, qw, quantize_input=mode)
+    answer.check(y)
     for xq in quantized(placed, mode), quantized(x, mode):
-        assert same_bits(mg.linear(xq, qw), results[None])
-    assert answer.relative_error(mg.linear(placed, qw)) > 5e-3  # So x was really rounded.
+        assert same_bits(mg.linear(xq, qw), y)
+    assert Answer(x, w).relative_error(y) > 5e-3  # So x was really rounded.
 
 
 @on_each_device
@@ -127,6 +132,54 @@ def test_rows_of_any_size_stay_apart(device, mode, name):
     y = to_numpy(mg.linear(on_device(x, device), qw, quantize_input=mode))
     Answer(x[:4], w, quantize_input=mode).check(y[:4])
     assert not np.isfinite(y[4:].astype(np.float32)).any()
+
+
+@on_the_gpu
+@pytest.mark.parametrize(
+    ("code_type", "bits", "zeros"), [("int", 4, True), ("e2m1", 4, False), ("e4m3", 8, False)]
+)
+def test_every_code_reaches_the_tensor_cores_exactly(device, code_type, bits, zeros):
+    """Each token picks one column, so no sum is rounded. Each channel has another zero point."""
+    n, k = 16, 256
+    codes = (np.arange(k) + np.arange(n)[:, None]).astype(np.uint8) & (1 << bits) - 1
+    codes[codes & 127 == 127] = 0  # E4M3's NaN
+    arguments = {"codes": codes, "bits": bits, "code_type": code_type}
+    if code_type == "e2m1":
+        exponents = np.arange(n)[:, None] * 8 - 60 + np.arange(k // 32) * -7
+        arguments |= {"scales": (2.0**exponents).astype(E8M0), "group_size": 32}
+    else:
+        arguments |= {"scales": np.ones((n, 2), np.float32), "group_size": 128}
+    if zeros:
+        arguments["zeros"] = np.arange(n, dtype=np.uint8)[:, None].repeat(2, axis=1)
+    qw, x = mg.QuantizedWeight.from_codes(**arguments, device=device), 448 * np.eye(k, dtype=BF16)
+    for tile in {
+        tile.family: tile for tile in mg.tiles(x, qw, quantize_input="fp8_row")[::-1]
+    }.values():
+        y = mg.linear(x, qw, quantize_input="fp8_row", out_dtype="float32", tile=tile)
+        np.testing.assert_array_equal(y, 448 * values_of(**arguments).T, str(tile))
+
+
+@on_the_gpu
+@either_scaling
+def test_the_fused_quantizer_gives_the_same_bits(device, mode):
+    rng = np.random.default_rng(0)
+    qw, w = weight(rng, 32, 1000, "fp8", device)
+    x = gaussian(rng, 2, 1000, dtype=BF16)
+    y = mg.linear(on_device(x, device), qw, quantize_input=mode)
+    Answer(x, w, quantize_input=mode).check(y)
+    assert same_bits(y, mg.linear(quantized(x, mode), qw))
+
+
+@pytest.mark.gpu
+@either_scaling
+@pytest.mark.parametrize("name", ["fp8", "fp8_block", "g128", "mxfp4"])
+def test_the_error_of_long_sums(mode, name):
+    rng = np.random.default_rng(0)
+    qw, w = weight(rng, 256, 16384, name, "cuda")
+    x = gaussian(rng, 200, 16384)
+    answer = Answer(x, w, quantize_input=mode)
+    for tile, y in results_by_tile(x, qw, quantize_input=mode).items():
+        assert answer.relative_error(y) < 1e-3, tile
 
 
 def test_the_cost_in_accuracy():
@@ -154,5 +207,23 @@ def test_mistakes_are_named():
 @either_scaling
 @pytest.mark.parametrize("gpu", ["A100", "H100"])
 def test_every_gpu_has_a_plan(mode, gpu):
-    for format in None, "fp8", "nvfp4":
-        assert mg.plan(64, 4096, 4096, format=format, quantize_input=mode, gpu=gpu).blocks > 0
+    for format in None, "fp8", "fp8_block", "mxfp4", "nvfp4":
+        options = {"format": format, "quantize_input": mode, "gpu": gpu}
+        few, many = (mg.plan(m, 4096, 4096, **options).tile.family for m in (1, 4096))
+        assert (few, many) == ("decode", "wgmma" if gpu == "H100" else "mma")
+
+
+@either_scaling
+def test_hopper_multiplies_the_codes_themselves(mode):
+    for format, widens in {"fp8": False, "fp8_block": False, "mxfp4": False, "nvfp4": True}.items():
+        scheme = check_scheme(DEFAULT_BITS, DEFAULT_GROUP_SIZE, True, format)
+        problem = quantized_problem(1, 4096, 4096, *scheme, quantize_input=mode)
+        assert runnable(problem, named_gpu("H100")).input == ("fp16" if widens else mode)
+        assert runnable(problem, named_gpu("A100")).input == "fp16"
+
+
+@pytest.mark.parametrize("group_size", [32, 64])
+def test_int8_activations_with_small_groups_have_the_fast_families(group_size):
+    options = {"group_size": group_size, "quantize_input": "int8_row", "gpu": "H100"}
+    few, many = (mg.plan(m, 14336, 4096, **options).tile.family for m in (8, 4096))
+    assert (few, many) == ("decode", "wgmma")

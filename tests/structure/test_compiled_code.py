@@ -11,8 +11,13 @@ from sass import cuobjdump, early_releases, overwrites
 from mixgemm.catalog.kernels import all_kernels
 from mixgemm.compiler.machine_code import compile_kernel, compiler_problem
 
-# What the main loop of a family must contain, for 16-bit and for int8 input.
-PRODUCTS = {"decode": "HMMA IMMA", "mma": "HMMA IMMA", "wgmma": "HGMMA IGMMA", "dp4a": "- IDP.4A"}
+# What the main loop of a family must contain, for 16-bit, int8 and FP8 input.
+PRODUCTS = {
+    "decode": "HMMA IMMA HMMA",
+    "mma": "HMMA IMMA",
+    "wgmma": "HGMMA IGMMA QGMMA",
+    "dp4a": "- IDP.4A",
+}
 
 pytestmark = pytest.mark.skipif(bool(compiler_problem(90)), reason=str(compiler_problem(90)))
 
@@ -25,7 +30,7 @@ def test_nothing_spills_serializes_or_races(kernel_name, tmp_path):
         assert warnings == ""
     (cubin := tmp_path / "kernel.cubin").write_bytes(code)
     sass = cuobjdump("--dump-sass", cubin)
-    assert PRODUCTS[family].split()[kernel.input.quantized] in sass
+    assert PRODUCTS[family].split()[kernel.input.quantized + kernel.input.fp8] in sass
     assert not re.search(r"\b(LDL|STL)\b", sass)
     if family == "wgmma":
         assert overwrites(sass) == []

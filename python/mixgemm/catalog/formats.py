@@ -26,9 +26,10 @@ class Code(NamedTuple):
     cxx: str
     header: str
     bits: int
-    # Instructions that unpack eight weights to 16-bit floats, and to int8 if that is exact.
+    # Instructions that unpack eight weights to 16-bit floats, and to int8 and E4M3 if exact.
     to_floats: int
     to_bytes: int | None = None
+    to_e4m3: int | None = None
 
     @property
     def field_bits(self) -> int:
@@ -66,10 +67,6 @@ class Format(NamedTuple):
     @property
     def name(self) -> str:
         return f"{self.code.name}_{self.scales.name}"
-
-    def unpacking(self, to_bytes: bool) -> int:
-        """The instructions that the main loop spends on eight weights."""
-        return (self.code.to_bytes or 0 if to_bytes else self.code.to_floats) + self.scales.cost
 
 
 def _group_scales(depth: int, dtype: str, zeros: bool = False) -> Scales:
@@ -136,7 +133,8 @@ _ANY_FLOAT = (_CHANNEL, _group_scales(128, "float32"), _group_scales(16, "float3
 
 
 def _int(bits: int, to_floats: int, to_bytes: int) -> Code:
-    return Code(f"int{bits}", f"Int<{bits}>", "int_code.cuh", bits, to_floats, to_bytes)
+    to_e4m3 = to_floats + 4 if bits <= 4 else None
+    return Code(f"int{bits}", f"Int<{bits}>", "int_code.cuh", bits, to_floats, to_bytes, to_e4m3)
 
 
 # Each code, and the scales that go with it. A weight takes the first of those that holds it.
@@ -147,8 +145,16 @@ _TABLE = {
     _int(5, 17, 11): (*_INTEGER, _OFFSETS, _two_level(32, 6, 6), _AFFINE),
     _int(6, 17, 11): (*_INTEGER, _two_level(16, 8, 0), _AFFINE),
     _int(8, 10, 0): (*_INTEGER, _AFFINE),
-    Code("e2m1", "FloatCode<2, 1>", "float_code.cuh", 4, 17): (_E8M0, _E4M3, *_ANY_FLOAT),
-    Code("e4m3", "FloatCode<4, 3>", "float_code.cuh", 8, 16): (_BLOCK, _E8M0, *_ANY_FLOAT),
+    Code("e2m1", "FloatCode<2, 1>", "float_code.cuh", 4, 17, to_e4m3=7): (
+        _E8M0,
+        _E4M3,
+        *_ANY_FLOAT,
+    ),
+    Code("e4m3", "FloatCode<4, 3>", "float_code.cuh", 8, 16, to_e4m3=0): (
+        _BLOCK,
+        _E8M0,
+        *_ANY_FLOAT,
+    ),
 }
 
 FORMATS = {

@@ -11,6 +11,7 @@ class Input(NamedTuple):
     quantized: bool = False
     drains: bool = False  # the accumulators are scaled after every chunk, whatever the weight
     fused: bool = False  # the kernel quantizes its own input
+    fp8: bool = False
 
 
 def _int8(name: str, scaling: str, long_rows: bool, fused: bool) -> Input:
@@ -23,6 +24,11 @@ def _int8(name: str, scaling: str, long_rows: bool, fused: bool) -> Input:
     )
 
 
+def _fp8(name: str, scaling: str, fused: bool) -> Input:
+    cxx = f"E4m3Input<Quantization::{scaling}, {str(fused).lower()}>"
+    return Input(name + "_fused" * fused, cxx, quantized=True, drains=True, fused=fused, fp8=True)
+
+
 INPUTS = {
     input.name: input
     for input in (
@@ -31,5 +37,7 @@ INPUTS = {
         *(_int8("int8_row", "kRow", False, fused) for fused in (False, True)),
         *(_int8("int8_block128", "kBlock", False, fused) for fused in (False, True)),
         _int8("int8_long_row", "kRow", True, False),
+        *(_fp8("fp8_row", "kRow", fused) for fused in (False, True)),
+        *(_fp8("fp8_block128", "kBlock", fused) for fused in (False, True)),
     )
 }

@@ -7,6 +7,8 @@ from mixgemm.catalog.formats import FORMATS, Format, general_format
 from mixgemm.catalog.inputs import INPUTS, Input
 from mixgemm.catalog.tiles import STREAMING_FAMILIES, Spec, specs
 
+_FP8_FAMILIES = ("decode", "wgmma")
+
 
 class Kernel(NamedTuple):
     spec: Spec
@@ -17,6 +19,19 @@ class Kernel(NamedTuple):
     def name(self) -> str:
         return f"{self.spec.name}_{self.input.name}_{self.format.name}"
 
+    @property
+    def needs_hopper(self) -> bool:
+        """Other GPUs have no FP8 tile for many tokens, so they always take 16-bit kernels."""
+        return self.spec.family == "wgmma" or self.input.fp8
+
+    @property
+    def unpacking(self) -> int:
+        """The instructions that the main loop spends on eight weights."""
+        (code, scales), input = self.format, self.input
+        if not input.quantized or (input.fp8 and self.spec.family != "wgmma"):
+            return code.to_floats + scales.cost
+        return ((code.to_e4m3 if input.fp8 else code.to_bytes) or 0) + scales.cost
+
     def fusing_the_quantizer(self) -> "Kernel | None":
         fused = INPUTS.get(f"{self.input.name}_fused")
         streams = self.spec.family in STREAMING_FAMILIES
@@ -26,18 +41,16 @@ class Kernel(NamedTuple):
 @cache
 def kernels_for(format: Format, input: Input) -> tuple[Kernel, ...]:
     """The kernels, one per tile, that multiply such a weight and such an input."""
-    format = _compiled_format(format, input)
     if input.name == "int8_long_row" and format.scales.kind != "channel":
         input = INPUTS["int8_row"]  # Groups end before an accumulator can overflow.
-    if input.quantized and format.code.to_bytes is None:
-        return ()
-    kind = "group" if input.drains and format.scales.kind == "channel" else format.scales.kind
     return tuple(
-        Kernel(spec, format, input)
+        Kernel(spec, compiled, input)
+        for compiled in _compiled_formats(format, input)
         for spec in specs()
         if spec.quantized_input == input.quantized
         and format.code.field_bits in spec.field_bits
-        and kind in spec.scale_kinds
+        and _scales_kind(compiled, input) in spec.scale_kinds
+        and (spec.family in _FP8_FAMILIES or not input.fp8)
         and (spec.family in STREAMING_FAMILIES or not input.fused)
     )
 
@@ -52,12 +65,24 @@ def all_kernels() -> dict[str, Kernel]:
     }
 
 
-def _compiled_format(format: Format, input: Input) -> Format:
-    """Some formats have no kernels of their own for an input, and run on another's."""
-    scales = format.scales
+def _scales_kind(format: Format, input: Input) -> str:
+    """Draining takes the registers that group scales would."""
+    return "group" if input.drains and format.scales.kind == "channel" else format.scales.kind
+
+
+def _compiled_formats(format: Format, input: Input) -> tuple[Format, ...]:
+    """Some formats have no kernels of their own for an input, or a family, and run on another's."""
+    code, scales = format
     if scales.under_two and input.name != "bf16":  # Only bfloat16 input gains from it.
-        return FORMATS[format.name.removesuffix("_under2")]
-    needs_nine_bits = scales.kind == "group_zero" and format.code.bits == 8
-    if input.quantized and (needs_nine_bits or scales.kind in ("small_group", "decoded")):
-        return general_format(format)
-    return format
+        format = FORMATS[format.name.removesuffix("_under2")]
+    if not input.quantized:
+        return (format,)
+    if input.fp8:  # An FP8 MMA is 32 columns deep, and has no sums of x for offsets.
+        fits = scales.kind not in ("affine", "decoded") and 16 not in scales.group_sizes
+        return (format,) if fits and code.to_e4m3 is not None else ()
+    if code.to_bytes is None:
+        return ()
+    needs_nine_bits = code.bits == 8 and scales.planes is not None and scales.planes[1] is not None
+    if needs_nine_bits or scales.kind == "decoded":
+        return (general_format(format),)
+    return (general_format(format), format) if scales.kind == "small_group" else (format,)

@@ -6,7 +6,6 @@ from functools import cache, lru_cache
 from itertools import product
 
 from mixgemm.catalog.formats import CHUNK, FORMATS, general_format
-from mixgemm.catalog.inputs import INPUTS
 from mixgemm.catalog.kernels import Kernel, kernels_for
 from mixgemm.catalog.tiles import Spec
 from mixgemm.dispatch.gpus import Gpu
@@ -39,7 +38,7 @@ _MAX_STAGES = 8
 
 def runnable(problem: Problem, gpu: Gpu) -> Problem:
     """Where no kernel multiplies the input's codes, they are widened to float16 first."""
-    if problem.input in ("fp16", "bf16") or (problem.input in INPUTS and _candidates(problem, gpu)):
+    if not problem.quantized_input or _candidates(problem, gpu):
         return problem
     return problem._replace(input="fp16")
 
@@ -71,7 +70,7 @@ def _candidates(layer: Problem, gpu: Gpu) -> list[Kernel]:
     candidates = kernels_for(format, input)
     if gpu.only_kernels is not None:
         candidates = kernels_for(general_format(format), input) + candidates
-    usable = (k for k in candidates if gpu.can_run(k) and (gpu.hopper or k.spec.family != "wgmma"))
+    usable = (k for k in candidates if gpu.can_run(k) and (gpu.hopper or not k.needs_hopper))
     return list({kernel.spec.name: kernel for kernel in usable}.values())
 
 

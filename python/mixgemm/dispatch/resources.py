@@ -85,7 +85,7 @@ def stage_bytes(tile: Tile, problem: Problem) -> int:
         latest_start = group - gcd(group, k, CHUNK)
         groups = min(-(-(latest_start + k) // group), problem.groups)
     weights = n * k * problem.bits // 8 + n // STRIP * groups * problem.record_bytes
-    scales = k // CHUNK * m * 4 if problem.input == "int8_block128" else 0
+    scales = k // CHUNK * m * 4 if problem.input.endswith("_block128") else 0
     return _round_up(
         _round_up(m * k * (1 if problem.quantized_input else 2) + weights, 128) + scales, 1024
     )

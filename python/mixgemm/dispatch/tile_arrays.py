@@ -46,7 +46,7 @@ class TileArrays:
         self.resident = np.array(
             [resources.resident_blocks(t, k, layer, gpu) for t, k in by_tile.items()], float
         )
-        self.unpacking = np.array([k.format.unpacking(k.input.quantized) for k in kernels], float)
+        self.unpacking = np.array([k.unpacking for k in kernels], float)
 
     def where(self, wanted: NDArray[np.bool_]) -> "TileArrays":
         part = copy.copy(self)

@@ -31,6 +31,8 @@ T error_of_sum(T a, T b) {
   return (a - (sum - b_taken)) + (b - b_taken);
 }
 
+inline uint32_t byte_sign_masks(uint32_t word) { return (word >> 7 & 0x01010101) * 255; }
+
 inline uint32_t extend_bytes(uint32_t word, int first, int second) {
   const auto extended = [&](int byte) -> uint16_t { return static_cast<int8_t>(word >> 8 * byte); };
   return extended(first) | uint32_t{extended(second)} << 16;
