@@ -69,6 +69,9 @@ OCCUPANCY = Table("occupancy", ("source", "layer"), (*_CONTENDER, *COUNTERS))
 PREVIOUS = Table("previous", GRID.cell, _CONTENDER)
 FORMATS = Table("formats", ("layer", "m"), _CONTENDER)
 SWEEP = Table("sweep", ("format", "layer", "arch", "m"), ("tile", *TIMES))
+EXPERTS = Table("experts", ("format", "layer", "arch", "routing", "m"), _CONTENDER)
+EXPERT_PEERS = Table("expert_peers", GRID.cell, ("contender", *TIMES))
+EXPERT_SWEEP = Table("expert_sweep", SWEEP.cell, ("tile", "screened_us"))
 MEASURED = (GRID, OVERHEADS, ROWWISE, SMOOTHNESS, SELECTION, SCALES, OCCUPANCY)
 
 

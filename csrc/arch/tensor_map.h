@@ -27,8 +27,8 @@ inline TensorMap make_tensor_map(const void* data, int element_bytes,
                                            cudaEnableDefault));
     return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(address);
   }();
-  cuuint64_t sizes[3], strides[3];
-  cuuint32_t box[3], steps[3] = {1, 1, 1}, rank = 0;
+  cuuint64_t sizes[4], strides[4];
+  cuuint32_t box[4], steps[4] = {1, 1, 1, 1}, rank = 0;
   for (const TensorAxis& axis : axes) {
     sizes[rank] = axis.size, strides[rank] = axis.stride, box[rank] = axis.box;
     ++rank;

@@ -2,16 +2,13 @@
 #include "device/linear.h"
 
 #include "arch/launch.h"
+#include "bindings/epilogue.h"
 #include "bindings/input.h"
-#include "bindings/module.h"
 
 namespace mixgemm::bindings {
 namespace {
 
 using namespace py::literals;
-
-constexpr auto kActivationNames =
-    std::to_array<std::string_view>({"", "silu", "gelu", "gelu_tanh"});
 
 struct DeviceLinear {
   Linear linear;
@@ -44,16 +41,8 @@ DeviceLinear plan_linear(const WeightStorage& weight, const Gemm& gemm, const Vi
                          const std::optional<View>& bias, const Name& activation, bool gated,
                          const std::optional<View>& residual, const View& out, bool widens) {
   const auto& [pointer, shape, strides, dtype, device] = x;
-  const Matrix results = matrix_of(out), addends = matrix_of(residual);
-  const Epilogue epilogue{
-      .out = nullptr,
-      .out_stride = results.row_stride,
-      .residual_stride = addends.row_stride,
-      .out_type = results.type,
-      .bias_type = matrix_of(bias).type,
-      .residual_type = addends.type,
-      .activation = parse_name<ActivationFunction>(activation, kActivationNames),
-      .gated = gated};
+  Epilogue epilogue = epilogue_of(out, residual, activation, gated);
+  epilogue.bias_type = matrix_of(bias).type;
   const LinearForm form{.weight = weight,
                         .m = static_cast<int>(shape.at(0)),
                         .k = k,

@@ -177,6 +177,13 @@ struct PackedWeight {
   constexpr int groups() const { return group_size ? ceil_div(k, group_size) : 0; }
   constexpr int64_t strip_code_bytes() const { return int64_t{chunks()} * chunk_bytes(bits); }
   constexpr int64_t strip_record_bytes() const { return int64_t{groups()} * format.bytes(); }
+
+  // Another weight of the same layout, such as a later expert of a stack.
+  constexpr PackedWeight moved_by(int64_t bytes) const {
+    PackedWeight other = *this;
+    other.codes += bytes, other.records += bytes, other.channel_scales += bytes >> 2;
+    return other;
+  }
 };
 
 }  // namespace mixgemm

@@ -32,7 +32,8 @@ inline constexpr int kMaxExactDepth = 1 << 17;
 
 constexpr int block_scale_stride(int m) { return round_up(m, 4); }
 
-enum class ActivationFunction { kNone, kSilu, kGelu, kGeluTanh };
+// The last is gpt-oss's clamped gate, which only grouped kernels have.
+enum class ActivationFunction { kNone, kSilu, kGelu, kGeluTanh, kClampedSwiglu };
 
 // out = gate(activation(row_scale * product + bias)) + residual, in float32 and rounded once.
 // Each array is float16, bfloat16 or float32, and need be aligned to its elements only.

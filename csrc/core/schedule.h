@@ -1,6 +1,7 @@
 // Which part of a product each block and warp computes. The host works out every quotient.
 #pragma once
 
+#include "core/grouping.h"
 #include "core/problem.h"
 #include "core/tile.h"
 
@@ -57,13 +58,54 @@ class TileOrder {
   Divisor band_tiles_, last_band_;
 };
 
+// The same walk for a grouped product, whose number of token tiles only the GPU knows. Full and
+// short tiles often alternate, so the bands are odd: otherwise a persistent block would meet only
+// one kind.
+class BandOrder {
+ public:
+  constexpr explicit BandOrder(int channel_tiles)
+      : channel_tiles_(channel_tiles), band_tiles_(kBand * channel_tiles) {}
+
+  constexpr int channel_tiles() const { return channel_tiles_; }
+
+  constexpr TileOrder::Position at(int index, int token_tiles) const {
+    const int first = band_tiles_.quotient(index) * kBand;
+    const uint32_t rest = band_tiles_.remainder(index), height = min(token_tiles - first, kBand);
+    const int channel_tile = height == kBand ? rest / kBand : rest / height;
+    return {static_cast<int>(first + rest - channel_tile * height), channel_tile};
+  }
+
+ private:
+  static constexpr int kBand = 7;
+
+  int channel_tiles_;
+  Divisor band_tiles_;
+};
+
 // One block's unit of work, as a scheduler hands it out.
 struct WorkTile {
   int first_token;
-  int end_token;  // of the whole product; the tile's rows from here on do not exist
+  int end_token;   // of the product, or of the expert; the tile's rows from here on do not exist
+  int all_tokens;  // the rows of x
   int first_strip;
   int rank;      // among the blocks that divide K
   Range chunks;  // this block's part of K
+  // A dense scheduler leaves the rest as it is, and the compiler then drops what depends on it.
+  int expert = 0;
+  int skipped_tokens = 0;            // the first few are another expert's, and are not written
+  const ChoiceList* list = nullptr;  // the tokens' rows, if they are not neighbours
+
+  constexpr int tokens() const { return end_token - first_token; }
+  constexpr bool has_tokens() const { return end_token > first_token; }
+
+  // Of the tile's token. Those past the last one read its row again.
+  constexpr int input_row(int token) const {
+    const int row = min(first_token + token, end_token - 1);
+    return list ? list->input_rows[row] : row;
+  }
+  constexpr int output_row(int token) const {
+    return list ? list->output_rows[token] : first_token + token;
+  }
 
   constexpr Range columns() const {
     return {chunks.first * kChunkDepth, chunks.count * kChunkDepth};
@@ -120,7 +162,11 @@ struct Schedule {
   ReductionLayout reduction;
   TileOrder order;
   int work_tiles;  // the output's tiles, times the split
+  BandOrder bands;
+  Divisor choice_slices;  // the warps of a summing block that share a choice
+  Grouping grouping;
 
+  constexpr int64_t expert_offset(int expert) const { return expert * grouping.expert_bytes; }
   constexpr int group_of_step(int step) const { return group_steps.quotient(step); }
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "arch/launch.h"
+#include "core/grouping.h"
 #include "core/problem.h"
 #include "core/tile.h"
 
@@ -26,6 +27,14 @@ class Gemm {
   const Tile& tile() const { return tile_; }
   const arch::Kernel& kernel() const { return *kernel_; }
   bool splits_in_cluster() const { return splits_in_cluster_; }
+  const Grouping& grouping() const { return grouping_; }
+
+  // For one grouped product. The kernel has the scheduler of its routing, and does not split K.
+  Gemm grouped(const Grouping& grouping) const {
+    Gemm gemm = *this;
+    gemm.grouping_ = grouping;
+    return gemm;
+  }
 
   // Scratch for a split-K without clusters: 16-byte aligned, with any contents.
   size_t workspace_bytes(const Problem& problem) const;
@@ -40,6 +49,7 @@ class Gemm {
   Spec spec_;
   Tile tile_;
   bool splits_in_cluster_;
+  Grouping grouping_;
 };
 
 }  // namespace mixgemm

@@ -29,6 +29,20 @@ ReductionLayout lay_out_reduction(const Tile& tile, int m, int writer_width, boo
           .barrier_at = peer_partials_at + (clustered ? owners * rank_pairs : 0)};
 }
 
+// The most that a launch can have.
+int count_token_tiles(const Grouping& grouping, int m, int block_tokens) {
+  switch (grouping.routing) {
+    case Routing::kSorted:
+      return grouping.table.capacity;
+    case Routing::kUnsorted:
+      return grouping.ids.choices;
+    case Routing::kSumming:
+      return grouping.ids.top_k.quotient(m);
+    default:
+      return ceil_div(int64_t{m}, block_tokens);
+  }
+}
+
 }  // namespace
 
 bool is_output_aligned(const Problem& problem, int elements) {
@@ -45,7 +59,8 @@ Schedule make_schedule(const Gemm& gemm, const Problem& problem, int writer_widt
   const Epilogue& epilogue = problem.epilogue;
   const Shape& block = tile.threadblock;
   const int block_strips = block.n / kStripChannels;
-  const int token_tiles = ceil_div(int64_t{problem.m}, block.m);
+  const Grouping& grouping = gemm.grouping();
+  const int token_tiles = count_token_tiles(grouping, problem.m, block.m);
   const int channel_tiles = ceil_div(weight.strips(), block_strips);
   if (int64_t{token_tiles} * channel_tiles * tile.split_k > std::numeric_limits<int>::max())
     throw std::invalid_argument("tile: this product needs over 2^31 blocks; take a larger tile");
@@ -74,9 +89,13 @@ Schedule make_schedule(const Gemm& gemm, const Problem& problem, int writer_widt
       .aligned_output = aligned,
       .plain_output = aligned && !through_workspace && !epilogue.residual && !epilogue.gated &&
                       epilogue.activation == ActivationFunction::kNone,
-      .reduction = lay_out_reduction(tile, problem.m, writer_width, clustered),
+      .reduction =
+          lay_out_reduction(tile, max(problem.m, grouping.ids.choices), writer_width, clustered),
       .order = {token_tiles, channel_tiles},
       .work_tiles = token_tiles * channel_tiles * tile.split_k,
+      .bands = BandOrder(channel_tiles),
+      .choice_slices = max(grouping.ids.top_k.quotient(tile.slices()), 1),
+      .grouping = grouping,
   };
 }
 

@@ -19,8 +19,9 @@ BlockResources resources_of(const Gemm& gemm, const Schedule& schedule) {
   const Problem& problem = schedule.problem;
   const int tokens =
       problem.x.awaits_quantizing() ? quantized_tokens_bytes(problem.m, problem.weight.k) : 0;
+  const int list = gemm.grouping().routing == Routing::kUnsorted ? sizeof(ChoiceList) : 0;
   return {32 * gemm.tile().multiplying_warps(), gemm.spec().registers,
-          schedule.reduction.bytes() + tokens};
+          schedule.reduction.bytes() + tokens + list};
 }
 
 BlockResources resources(const Gemm& gemm, const Problem& problem) {
@@ -43,7 +44,25 @@ DecodeParams params_of(const Gemm& gemm, const Problem& problem, void* workspace
       .schedule = make_schedule(gemm, problem, kDecodeWriterWidth, workspace)};
 }
 
+// There is no lookahead: with so many blocks, every depth of prefetching was slower on an H100.
+void launch_grouped(const Gemm& gemm, const Problem& problem, arch::Stream stream) {
+  const Schedule schedule = make_schedule(gemm, problem, kDecodeWriterWidth);
+  const BlockResources block = resources_of(gemm, schedule);
+  gemm.kernel().launch({.grid = {static_cast<unsigned>(schedule.work_tiles)},
+                        .threads = block.threads,
+                        .shared_bytes = block.shared_bytes,
+                        .stream = stream,
+                        .pdl = true},
+                       DecodeParams{.first_token_tile = 0,
+                                    .first_channel_tile = 0,
+                                    .lookahead = 0,
+                                    .pace = 0,
+                                    .delays_pdl_trigger = true,
+                                    .schedule = schedule});
+}
+
 void launch(const Gemm& gemm, const Problem& problem, void* workspace, arch::Stream stream) {
+  if (gemm.grouping().present()) return launch_grouped(gemm, problem, stream);
   const Tile& tile = gemm.tile();
   if (problem.x.awaits_quantizing() && tile.split_k > 1 && !gemm.splits_in_cluster())
     throw std::invalid_argument("tile: a split without clusters cannot quantize its input");

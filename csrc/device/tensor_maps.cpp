@@ -10,6 +10,14 @@ void describe_tiles(TileMaps& maps, int size, int tile, Describe describe) {
   if (size % tile) maps.ragged = describe(size % tile);
 }
 
+// An array of words with these three axes, for each expert if the product is grouped.
+arch::TensorMap describe_weights(const Grouping& grouping, const void* data, arch::TensorAxis words,
+                                 arch::TensorAxis rows, arch::TensorAxis strips) {
+  if (!grouping.present()) return arch::make_tensor_map(data, 4, {words, rows, strips});
+  return arch::make_tensor_map(data, 4,
+                               {words, rows, strips, {grouping.experts, grouping.expert_bytes, 1}});
+}
+
 }  // namespace
 
 void describe_inputs(WgmmaParams& params, const Tile& tile) {
@@ -18,26 +26,29 @@ void describe_inputs(WgmmaParams& params, const Tile& tile) {
   const PackedWeight& weight = params.schedule.problem.weight;
   const int tokens = tile.threadblock.m, strips = params.schedule.block_strips;
   const int element = size_of(x.type), columns = element == 1 ? weight.k : x.k;
-  describe_tiles(params.maps.x, m, tokens, [&](int box) {
+  const Grouping& grouping = params.schedule.grouping;
+  const auto describe_x = [&](int box) {
     return arch::make_tensor_map(
         x.data, element,
         {{columns, 0, kPanelBytes / element}, {m, (m == 1 ? columns : x.stride) * element, box}},
         kPanelBytes);
-  });
+  };
+  if (grouping.present())
+    params.maps.x = {describe_x(tokens), describe_x(token_step(tokens))};
+  else
+    describe_tiles(params.maps.x, m, tokens, describe_x);
   const int row = code_row_bytes(weight.bits);
   describe_tiles(params.maps.codes, weight.strips(), strips, [&](int box) {
-    return arch::make_tensor_map(
-        weight.codes, 4,
-        {{row / 4, 0, row / 4},
-         {weight.strip_code_bytes() / row, row, params.layout.strip_code_bytes / row},
-         {weight.strips(), weight.strip_code_bytes(), box}});
+    return describe_weights(
+        grouping, weight.codes, {row / 4, 0, row / 4},
+        {weight.strip_code_bytes() / row, row, params.layout.strip_code_bytes / row},
+        {weight.strips(), weight.strip_code_bytes(), box});
   });
   if (const int record = params.schedule.record_bytes)
     describe_tiles(params.maps.records, weight.strips(), strips, [&](int box) {
-      return arch::make_tensor_map(weight.records, 4,
-                                   {{record / 4, 0, record / 4},
-                                    {weight.groups(), record, params.layout.groups},
-                                    {weight.strips(), weight.strip_record_bytes(), box}});
+      return describe_weights(grouping, weight.records, {record / 4, 0, record / 4},
+                              {weight.groups(), record, params.layout.groups},
+                              {weight.strips(), weight.strip_record_bytes(), box});
     });
   if (x.block_scales)
     params.maps.block_scales = arch::make_tensor_map(

@@ -9,8 +9,11 @@ constexpr int kPacedBytesPerCycle = 1700;  // what DRAM delivers
 constexpr int kRegistersPerLane = 512;     // in each quarter of an SM
 constexpr int kSharedBytesPerSm = 228 << 10, kReservedSharedBytes = 1024;
 
-int resident_blocks(const BlockResources& block) {
-  const int by_registers = kRegistersPerLane / block.registers / ceil_div(block.threads, 128);
+// Two blocks with two producer warps each fit an SM only if those land in different quarters. The
+// narrow tiles of grouped products count on that.
+int resident_blocks(const BlockResources& block, bool grouped) {
+  const int threads = grouped ? block.threads : round_up(block.threads, 128);
+  const int by_registers = kRegistersPerLane / block.registers * 128 / threads;
   const int by_memory = kSharedBytesPerSm / (block.shared_bytes + kReservedSharedBytes);
   return arch::multiprocessors() * max(min(by_registers, by_memory), 1);
 }
@@ -24,10 +27,12 @@ bool persists(const Gemm& gemm, const Schedule& schedule) {
       quantized || (epilogue.out_type == problem.x.type && !epilogue.row_scales);
   const int width = epilogue.gated ? schedule.pairs : problem.weight.n;
   const bool aligned = is_output_aligned(problem, 8) && epilogue.out_stride >= width;
-  const bool silu_gate = !quantized && epilogue.gated &&
-                         epilogue.activation == ActivationFunction::kSilu && !epilogue.residual;
-  return WgmmaRoles(gemm.spec()).may_persist && gemm.tile().split_k == 1 && schedule.slices == 1 &&
-         (schedule.plain_output || silu_gate) && scales_fit && aligned;
+  const bool grouped = gemm.grouping().present();
+  const bool usual_gate = (grouped || !quantized) && epilogue.gated && !epilogue.residual &&
+                          (epilogue.activation == ActivationFunction::kSilu ||
+                           epilogue.activation == ActivationFunction::kClampedSwiglu);
+  return (grouped || WgmmaRoles(gemm.spec()).may_persist) && gemm.tile().split_k == 1 &&
+         schedule.slices == 1 && (schedule.plain_output || usual_gate) && scales_fit && aligned;
 }
 
 // What DRAM delivers for one stage of every running block. Token tiles share their weights.
@@ -73,10 +78,11 @@ void launch(const Gemm& gemm, const Problem& problem, void*, arch::Stream stream
   WgmmaParams params = params_of(gemm, problem);
   params.pace = fresh_stage_bytes(tile, problem) / kPacedBytesPerCycle;
   describe_inputs(params, tile);
-  if (params.persistent) describe_output(params, tile);
+  if (params.persistent && !gemm.grouping().present()) describe_output(params, tile);
   const BlockResources block = resources_of(gemm, params);
   const int work_tiles = params.schedule.work_tiles;
-  const int blocks = params.persistent ? min(work_tiles, resident_blocks(block)) : work_tiles;
+  const int resident = resident_blocks(block, gemm.grouping().present());
+  const int blocks = params.persistent ? min(work_tiles, resident) : work_tiles;
   gemm.kernel().launch({.grid = {static_cast<unsigned>(blocks)},
                         .threads = block.threads,
                         .shared_bytes = block.shared_bytes,

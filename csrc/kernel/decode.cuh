@@ -15,23 +15,50 @@
 
 namespace mixgemm {
 
+// The main loop: every `step`-th chunk up to `end`. The first has been requested.
+template <class Config, class Product>
+__device__ inline void multiply_chunks(Product& product, const WeightStream<Config>& stream,
+                                       WeightChunk<Config>& weights,
+                                       typename Product::Inputs& inputs, int first, int end,
+                                       int step) {
+#pragma unroll 1
+  for (int chunk = first; chunk < end;) {
+    product.multiply(weights, inputs);
+    chunk += step;
+    if (chunk >= end) break;
+    stream.load(weights, chunk);
+    product.load(inputs, chunk);
+  }
+  product.finish();
+}
+
 template <class Config, class Product>
 struct StreamingKernel {
   static_assert(Config::kStages == 1, "more warps hide latency better than more registers");
   using Params = DecodeParams;
   using Input = typename Config::Input;
+  using Scheduler = typename Config::Scheduler;
   static constexpr int kRegisters = Config::kRegisters;
-  static constexpr bool kPaced = Input::kQuantized && !Input::kFusedQuantizer;
+  static constexpr bool kPaced =
+      Input::kQuantized && !Input::kFusedQuantizer && !Scheduler::kGrouped;
+
+  __device__ static WorkTile work_of(const Params& params) {
+    if constexpr (Scheduler::kGrouped)
+      return Scheduler::only_work(params.schedule);
+    else
+      return Scheduler::work_at(params.schedule, params.first_token_tile + blockIdx.z,
+                                params.first_channel_tile + blockIdx.y, blockIdx.x);
+  }
 
   __device__ static void run(const Params& params) {
     const Schedule& schedule = params.schedule;
     const Problem& problem = schedule.problem;
+    Scheduler::await_routing(schedule);
     if (!params.delays_pdl_trigger) arch::pdl_trigger();
     const arch::Pacer<kPaced> pacer;
 
-    const WorkTile work =
-        Config::Scheduler::work_at(schedule, params.first_token_tile + blockIdx.z,
-                                   params.first_channel_tile + blockIdx.y, blockIdx.x);
+    const WorkTile work = work_of(params);
+    if (Scheduler::kGrouped && !work.has_tokens()) return arch::pdl_wait();
     const int warp = warp_index(), slice = schedule.warps_n.quotient(warp),
               slices = schedule.slices;
     const int strip = schedule.warps_n.remainder(warp) * kWarpStrips<Config>;
@@ -39,23 +66,24 @@ struct StreamingKernel {
     const int first = chunks.first + slice, end = chunks.first + chunks.count;
 
     // The weights do not depend on the previous kernel, so they are requested before the PDL wait.
-    const WeightStream<Config> stream(schedule, work.first_strip + strip);
+    const WeightStream<Config> stream(schedule, work.first_strip + strip, work.expert);
     WeightChunk<Config> weights;
     pacer.wait_until(min(slice, params.lookahead) * params.pace);
     if (first < end) stream.load(weights, first);
-    if (!kPaced && warp == 0)
+    if (!kPaced && !Scheduler::kGrouped && warp == 0)
       prefetch_weights<Config>(
-          schedule, work.first_strip,
-          {chunks.first + slices, min(chunks.count - slices, params.lookahead)});
-    Product product(problem.weight, work.first_strip + strip);
+          schedule, work, {chunks.first + slices, min(chunks.count - slices, params.lookahead)});
+    const auto& weight = Scheduler::weight_of(schedule, work);
+    Product product(weight, work.first_strip + strip);
     product.bind(problem.x, work);
-    BlockReduction<kDecodeWriterWidth, Product::kOutputScaling> reduction(schedule, work);
+    BlockReduction<kDecodeWriterWidth, Product::kOutputScaling, Scheduler::kGrouped> reduction(
+        schedule, work);
     reduction.expect_peer_partials();
     if (kPaced && strip == 0) {
 #pragma unroll 1
       for (int i = slice + slices; i < min(chunks.count, params.lookahead); i += slices) {
         pacer.wait_until(i * params.pace);
-        prefetch_weights<Config>(schedule, work.first_strip, {chunks.first + i, 1});
+        prefetch_weights<Config>(schedule, work, {chunks.first + i, 1});
       }
     }
 
@@ -72,25 +100,18 @@ struct StreamingKernel {
     if (first < end) product.load(inputs, first);
     reduction.request_terms(row_scales);
 
-#pragma unroll 1
-    for (int chunk = first; chunk < end;) {
-      product.multiply(weights, inputs);
-      chunk += slices;
-      if (chunk >= end) break;
-      stream.load(weights, chunk);
-      product.load(inputs, chunk);
-    }
-
-    product.finish();
+    multiply_chunks(product, stream, weights, inputs, first, end, slices);
     reduction.store(product.accumulators, {.token = 0, .strip = strip, .slice = slice});
     reduction.finish([] { arch::sync_block(); });
   }
 };
 
 template <class Config>
-using DecodeKernel =
-    StreamingKernel<Config, Select<Config::Input::kQuantized, DirectInt8Product<Config>,
-                                   DirectFloatProduct<Config>>>;
+using DirectProduct =
+    Select<Config::Input::kQuantized, DirectInt8Product<Config>, DirectFloatProduct<Config>>;
+
+template <class Config>
+using DecodeKernel = StreamingKernel<Config, DirectProduct<Config>>;
 
 template <class Config>
 using Dp4aKernel = StreamingKernel<Config, Dp4aProduct<Config>>;

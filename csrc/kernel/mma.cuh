@@ -32,8 +32,9 @@ __device__ inline void mma_main_loop(const MmaParams& params, const WorkTile& wo
   const Range columns = work.columns();
   CpAsyncLoader<Config, MmaWarps<Config>::kThreads> loader(schedule, layout, work);
   WarpStage<Config> stage(schedule, layout, warp);
+  const auto& weight = Config::Scheduler::weight_of(schedule, work);
   Select<Config::Input::kQuantized, StagedInt8Product<Config>, StagedFloatProduct<Config>> product(
-      schedule.problem.weight, work.first_strip + warp.strip);
+      weight, work.first_strip + warp.strip);
   uint8_t* const memory = arch::shared_memory_in_register();
 
   int newest = 0, oldest = 0;  // in bytes
@@ -59,17 +60,20 @@ __device__ inline void mma_main_loop(const MmaParams& params, const WorkTile& wo
 template <class Config>
 struct MmaKernel {
   using Params = MmaParams;
+  using Scheduler = typename Config::Scheduler;
   static constexpr int kRegisters = Config::kRegisters;
 
   __device__ static void run(const Params& params) {
     const Schedule& schedule = params.schedule;
-    const WorkTile work = typename Config::Scheduler(schedule).work();
+    const WorkTile work = Scheduler::only_work(schedule);
+    if (Scheduler::kGrouped && !work.has_tokens()) return;
     const WarpPosition warp = MmaWarps<Config>::position(warp_index());
 
     WarpAccumulators<Config> accumulators = {};
     mma_main_loop<Config>(params, work, warp, accumulators);
 
-    BlockReduction<kStagedWriterWidth, staged_output_scaling<Config>()> reduction(schedule, work);
+    BlockReduction<kStagedWriterWidth, staged_output_scaling<Config>(), Scheduler::kGrouped>
+        reduction(schedule, work);
     reduction.request_terms(schedule.problem.epilogue.row_scales);
     arch::sync_block();  // The reduction reuses the stages' shared memory.
     reduction.store(accumulators, warp);

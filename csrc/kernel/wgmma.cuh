@@ -15,11 +15,21 @@
 
 namespace mixgemm {
 
+// The same stages, of which only the first tokens are multiplied.
+template <class Config, int Tokens>
+struct Narrowed : Config {
+  static constexpr int kTokenTiles = Tokens / 8;
+};
+
 template <class Config>
 class WgmmaKernel {
   using Scheduler = typename Config::Scheduler;
   static constexpr WgmmaRoles kRoles{Config::kSpec};
   static constexpr OutputScaling kScaling = staged_output_scaling<Config>();
+  static constexpr int kTokens = Config::kWarpTokens;
+  // An expert's last tile is seldom full, so a grouped kernel has the main loop in up to four
+  // widths, and takes the narrowest that covers the tile.
+  static constexpr int kNarrowest = Scheduler::kGrouped ? token_step(kTokens) : kTokens;
 
  public:
   using Params = WgmmaParams;
@@ -28,12 +38,13 @@ class WgmmaKernel {
   __device__ static void run(const Params& params) {
     const Schedule& schedule = params.schedule;
     const int warp = warp_index(), consumers = 4 * schedule.warps_n.value() * schedule.slices;
-    arch::pdl_trigger();
+    if constexpr (!Scheduler::kGrouped) arch::pdl_trigger();
     if (warp == 0) Pipeline(params.pipeline, arch::shared_memory()).init_barriers(consumers);
     if (warp == consumers && arch::elect_one())
       TmaLoader<Config>(schedule, params.layout, params.maps)
-          .prefetch_maps(Scheduler(schedule).work());
+          .prefetch_maps(Scheduler::kGrouped ? WorkTile{} : Scheduler(schedule).work());
     arch::sync_block();
+    Scheduler::await_routing(schedule);
 
     if (warp >= consumers) {
       if constexpr (kRoles.trades_registers) arch::shrink_registers<kRoles.producer_registers>();
@@ -48,11 +59,13 @@ class WgmmaKernel {
 
  private:
   // Calls load(pipeline, work tile, column, end of K) for each stage of each of the block's tiles.
-  template <class Load>
+  template <bool AwaitsPreviousKernel = false, class Load>
   __device__ static void fill_pipeline(const Params& params, int depth, Load load) {
     Pipeline pipeline(params.pipeline, arch::shared_memory());
+    Scheduler scheduler(params.schedule);
+    if constexpr (AwaitsPreviousKernel) arch::pdl_wait();
 #pragma unroll 1
-    for (Scheduler scheduler(params.schedule); scheduler.has_work(); scheduler.advance()) {
+    for (; scheduler.has_work(); scheduler.advance()) {
       const WorkTile work = scheduler.work();
       const auto [first, count] = work.columns();
 #pragma unroll 1
@@ -67,7 +80,7 @@ class WgmmaKernel {
   __device__ static void produce(const Params& params, int producer) {
     const TmaLoader<Config> loader(params.schedule, params.layout, params.maps);
     if (producer == 0 && arch::elect_one()) {
-      const arch::Pacer<Config::Input::kQuantized> pacer;
+      const arch::Pacer<Config::Input::kQuantized && !Scheduler::kGrouped> pacer;
       int due = 0;
       fill_pipeline(params, loader.depth(),
                     [&](const Pipeline& pipeline, const WorkTile& work, int column, int) {
@@ -75,11 +88,10 @@ class WgmmaKernel {
                       loader.load_weights(pipeline, work, column);
                     });
     } else if (producer == 1 && arch::elect_one()) {
-      arch::pdl_wait();
-      fill_pipeline(params, loader.depth(),
-                    [&](const Pipeline& pipeline, const WorkTile& work, int column, int end) {
-                      loader.load_activations(pipeline, work, column, end);
-                    });
+      fill_pipeline<true>(params, loader.depth(),
+                          [&](const Pipeline& pipeline, const WorkTile& work, int column, int end) {
+                            loader.load_activations(pipeline, work, column, end);
+                          });
     }
   }
 
@@ -91,33 +103,47 @@ class WgmmaKernel {
                                      kWgmmaWarpStrips<Config>,
                             .slice = schedule.warps_n.quotient(warpgroup)};
     Pipeline pipeline(params.pipeline, arch::shared_memory_in_register());
+    Scheduler scheduler(schedule);
     arch::pdl_wait();
+    if constexpr (Scheduler::kGrouped) arch::pdl_trigger();
 #pragma unroll 1
-    for (Scheduler scheduler(schedule); scheduler.has_work(); scheduler.advance()) {
+    for (; scheduler.has_work(); scheduler.advance()) {
       const WorkTile work = scheduler.work();
-      if (kScaling.channel_scales && threadIdx.x == 0)
-        prefetch_channel_scales(schedule, work.first_strip);
-      WarpgroupAccumulators<Config> accumulators = {};
-      PipelineReader<Config> reader(pipeline, schedule, params.layout, warp, work.columns());
-      multiply_stages<Config>(accumulators, reader, schedule.problem,
-                              work.first_strip + warp.strip);
-
-      if (kRoles.may_persist && params.persistent) {
-        uint8_t* boxes =
-            arch::shared_memory() + params.pipeline.stages * params.pipeline.stage_bytes;
-        TmaEpilogue<Config>::store(schedule, params.out, boxes, accumulators, work.first_token,
-                                   work.first_strip + warp.strip);
-      } else {
-        const auto sync = [&] { arch::sync_threads(1, threads); };
-        BlockReduction<kStagedWriterWidth, kScaling> reduction(schedule, work);
-        reduction.request_terms(schedule.problem.epilogue.row_scales);
-        sync();
-        reduction.expect_peer_partials();
-        reduction.store(accumulators, warp);
-        return reduction.finish(sync);
-      }
+      if (kScaling.channel_scales && threadIdx.x == 0) prefetch_channel_scales(schedule, work);
+      if (!compute<kNarrowest>(params, pipeline, work, warp, threads)) return;
     }
     TmaEpilogue<Config>::finish();
+  }
+
+  // Multiplies and writes one work tile, and tells whether the block may go on to another.
+  template <int Tokens>
+  __device__ static bool compute(const Params& params, Pipeline& pipeline, const WorkTile& work,
+                                 const WarpPosition& warp, int threads) {
+    if constexpr (Tokens < kTokens) {
+      if (!params.persistent || in_uniform_register(work.tokens()) > Tokens)
+        return compute<min(Tokens + kNarrowest, kTokens)>(params, pipeline, work, warp, threads);
+    }
+    using Narrow = Narrowed<Config, Tokens>;
+    const Schedule& schedule = params.schedule;
+    WarpgroupAccumulators<Narrow> accumulators = {};
+    PipelineReader<Narrow> reader(pipeline, schedule, params.layout, warp, work.columns());
+    multiply_stages<Narrow>(accumulators, reader, Scheduler::weight_of(schedule, work),
+                            work.first_strip + warp.strip);
+
+    if (Tokens < kTokens || ((kRoles.may_persist || Scheduler::kGrouped) && params.persistent)) {
+      uint8_t* boxes = arch::shared_memory() + params.pipeline.stages * params.pipeline.stage_bytes;
+      TmaEpilogue<Narrow>::store(schedule, params.out, boxes, accumulators, work,
+                                 work.first_strip + warp.strip);
+      return true;
+    }
+    const auto sync = [&] { arch::sync_threads(1, threads); };
+    BlockReduction<kStagedWriterWidth, kScaling, Scheduler::kGrouped> reduction(schedule, work);
+    reduction.request_terms(schedule.problem.epilogue.row_scales);
+    sync();
+    reduction.expect_peer_partials();
+    reduction.store(accumulators, warp);
+    reduction.finish(sync);
+    return false;
   }
 };
 

@@ -37,17 +37,17 @@ __device__ inline PairSums<Width> add_in_order(const Float2* first, int count, i
 
 // A lone warp issues an instruction about every five cycles, and the kernel ends only with its last
 // block. So the host works out the layout, and scales and biases are requested early.
-template <int Width, OutputScaling Scaling>
+template <int Width, OutputScaling Scaling, bool Grouped>
 class BlockReduction {
  public:
   __device__ BlockReduction(const Schedule& schedule, const WorkTile& work)
       : schedule_(schedule),
         layout_(schedule.reduction),
         work_(work),
-        tokens_(min(schedule.block_tokens, work.end_token - work.first_token)),
+        tokens_(min(schedule.block_tokens, work.tokens())),
         row_(layout_.columns.quotient(threadIdx.x)),
         column_(Width * layout_.columns.remainder(threadIdx.x)),
-        writer_(schedule, work.first_strip * kStripPairs + column_) {
+        writer_(schedule, work.first_strip * kStripPairs + column_, work.expert) {
     const bool idle = row_ >= layout_.rows_at_once || writer_.first_pair() >= schedule.pairs;
     const int token = row_ * layout_.owners + (schedule.clustered ? work.rank : 0);
     token_ = idle ? tokens_ : token;
@@ -101,11 +101,11 @@ class BlockReduction {
     }
     if (schedule_.plain_output) [[likely]] {
       for_each_token([&](const PairSums<Width>& sums, float row_scale) {
-        writer_.write_plain(work_.first_token + token_, sums, row_scale);
+        writer_.write_plain(work_.output_row(token_), sums, row_scale);
       });
     } else {
       for_each_token([&](const PairSums<Width>& sums, float row_scale) {
-        const int token = work_.first_token + token_;
+        const int token = work_.output_row(token_);
         if (!schedule_.workspace) return writer_.write(token, sums, row_scale);
         const int64_t index =
             workspace_index(schedule_.problem, work_.rank, token, writer_.first_pair());
@@ -122,7 +122,8 @@ class BlockReduction {
   }
 
   __device__ float row_scale(int token) const {
-    return row_scales_ && token < tokens_ ? row_scales_[work_.first_token + token] : 1;
+    if (!row_scales_ || token >= tokens_) return 1;
+    return row_scales_[Grouped ? work_.input_row(token) : work_.first_token + token];
   }
 
   template <class Visit>
@@ -131,8 +132,9 @@ class BlockReduction {
         row_ * layout_.pitch + column_ + (schedule_.clustered ? layout_.peer_partials_at : 0);
 #pragma unroll 1
     for (; token_ < tokens_; token_ += layout_.token_step) {
-      visit(add_in_order<Width>(memory() + source, layout_.final_parts, layout_.final_stride),
-            row_scale_);
+      if (!Grouped || token_ >= work_.skipped_tokens)
+        visit(add_in_order<Width>(memory() + source, layout_.final_parts, layout_.final_stride),
+              row_scale_);
       source += layout_.rows_at_once * layout_.pitch;
       row_scale_ = row_scale(token_ + layout_.token_step);
     }
@@ -158,7 +160,7 @@ class BlockReduction {
   const ReductionLayout& layout_;
   WorkTile work_;
   int tokens_, row_, column_;
-  OutputWriter<Width, Scaling> writer_;
+  OutputWriter<Width, Scaling, Grouped> writer_;
   int token_;  // this thread's next
   const float* row_scales_ = nullptr;
   float row_scale_ = 1;

@@ -43,12 +43,14 @@ class CpAsyncLoader {
     tokens_at_ = in_register(unit / 8 * kTokens * kPanelBytes + panel_offset(row, unit % 8));
     rows_left_ = in_register(work.end_token - token);
 
+    const int64_t expert = schedule.expert_offset(work.expert);
     const int own = threadIdx.x / kStripThreads;
     const uint32_t strip = min(work.first_strip + own, schedule.strips - 1);
-    codes_ = schedule.codes + strip * schedule.strip_code_bytes + int64_t{column_} * kColumnBytes +
-             lane_offset();
+    codes_ = schedule.codes + expert + strip * schedule.strip_code_bytes +
+             int64_t{column_} * kColumnBytes + lane_offset();
     codes_at_ = in_register(layout.codes_at + own * kStripBytes + lane_offset());
-    records_ = in_register(schedule.records + strip * schedule.strip_record_bytes + lane_offset());
+    records_ = in_register(schedule.records + expert + strip * schedule.strip_record_bytes +
+                           lane_offset());
     records_at_ = in_register(layout.records_at + own * layout.strip_record_bytes + lane_offset());
   }
 

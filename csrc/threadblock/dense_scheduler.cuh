@@ -7,11 +7,24 @@ namespace mixgemm {
 
 class DenseScheduler {
  public:
+  static constexpr bool kGrouped = false;
+
+  __device__ static void await_routing(const Schedule&) {}
+
+  __device__ static const PackedWeight& weight_of(const Schedule& schedule, const WorkTile&) {
+    return schedule.problem.weight;
+  }
+
+  __device__ static WorkTile only_work(const Schedule& schedule) {
+    return DenseScheduler(schedule).work();
+  }
+
   // For a grid with one block per work tile, and an axis for each coordinate.
   __device__ static WorkTile work_at(const Schedule& schedule, int token_tile, int channel_tile,
                                      int rank) {
     return {.first_token = token_tile * schedule.block_tokens,
             .end_token = schedule.problem.m,
+            .all_tokens = schedule.problem.m,
             .first_strip = channel_tile * schedule.block_strips,
             .rank = rank,
             .chunks = schedule.chunks[rank]};

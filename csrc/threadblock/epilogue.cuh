@@ -18,14 +18,23 @@ __device__ inline float activate(float x, ActivationFunction activation) {
   return x * arch::fast_reciprocal(1 + arch::fast_exp(-argument));
 }
 
+// gpt-oss's gate. It compares, because fminf and fmaxf would drop a NaN.
+__device__ inline float clamped_swiglu(float gate, float up) {
+  constexpr float kLimit = 7, kSlope = 1.702f;
+  gate = gate > kLimit ? kLimit : gate;
+  up = up > kLimit ? kLimit : up < -kLimit ? -kLimit : up;
+  return gate * arch::fast_reciprocal(1 + arch::fast_exp(-kSlope * gate)) * (up + 1);
+}
+
 // The scales and biases of `Width` pairs of channels. They are requested long before they are used.
 template <int Width, OutputScaling Scaling>
 class ChannelTerms {
  public:
   // The pairs are `step` apart. Those past the weight's last pair take its terms.
-  __device__ ChannelTerms(const Schedule& schedule, int first_pair, int step = 1)
-      : schedule_(schedule), first_pair_(first_pair), step_(step) {
-    const Float2* scales = reinterpret_cast<const Float2*>(schedule.problem.weight.channel_scales);
+  __device__ ChannelTerms(const Schedule& schedule, int first_pair, int step, int expert)
+      : schedule_(schedule), first_pair_(first_pair), step_(step), expert_(expert) {
+    const Float2* scales = reinterpret_cast<const Float2*>(
+        schedule.problem.weight.moved_by(schedule.expert_offset(expert)).channel_scales);
 #pragma unroll
     for (int i = 0; i < Width; ++i)
       scales_[i] = Scaling.channel_scales ? scales[pair(i)] : Float2{1, 1};
@@ -38,8 +47,9 @@ class ChannelTerms {
 #pragma unroll
     for (int i = 0; i < 2 * Width; ++i) {
       const int channel = min(pair(i / 2) + i % 2 * schedule_.pairs, problem.weight.n - 1);
+      const int64_t index = expert_ * schedule_.grouping.bias_stride + channel;
       bias_[i / 2][i % 2] =
-          arch::as_float(load_bits(problem.epilogue.bias, channel, problem.epilogue.bias_type));
+          arch::as_float(load_bits(problem.epilogue.bias, index, problem.epilogue.bias_type));
     }
   }
 
@@ -64,7 +74,7 @@ class ChannelTerms {
   __device__ int pair(int i) const { return min(first_pair_ + i * step_, schedule_.pairs - 1); }
 
   const Schedule& schedule_;
-  int first_pair_, step_;
+  int first_pair_, step_, expert_;
   Float2 scales_[Width];
   Float2 bias_[Width] = {};  // raw bits until resolved
 };
@@ -74,13 +84,13 @@ template <int Width>
 using PairSums = Vector<Float2, Width>;
 
 // Writes `Width` neighbouring pairs of channels, for one token at a time.
-template <int Width, OutputScaling Scaling>
+template <int Width, OutputScaling Scaling, bool Grouped = false>
 class OutputWriter {
  public:
   ChannelTerms<Width, Scaling> terms;
 
-  __device__ OutputWriter(const Schedule& schedule, int first_pair)
-      : terms(schedule, first_pair), schedule_(schedule), first_pair_(first_pair) {}
+  __device__ OutputWriter(const Schedule& schedule, int first_pair, int expert = 0)
+      : terms(schedule, first_pair, 1, expert), schedule_(schedule), first_pair_(first_pair) {}
 
   __device__ int first_pair() const { return first_pair_; }
 
@@ -119,14 +129,7 @@ class OutputWriter {
       float results[Width];
 #pragma unroll
       for (int i = 0; i < Width; ++i) results[i] = values[i][0], values[i][0] = values[i][1];
-      if (epilogue.activation != ActivationFunction::kNone) {
-#pragma unroll
-        for (int i = 0; i < Width; ++i) results[i] = activate(results[i], epilogue.activation);
-      }
-      if (epilogue.gated) {
-#pragma unroll
-        for (int i = 0; i < Width; ++i) results[i] = arch::multiply(results[i], values[i][1]);
-      }
+      activate_and_gate(results, values);
       if (epilogue.residual) add_residual(results, token * epilogue.residual_stride + first, count);
       store(results, token * epilogue.out_stride + first, count);
     }
@@ -138,6 +141,23 @@ class OutputWriter {
     for (int i = 0; i < 2 * Width; ++i)
       sums[i / 2][i % 2] = terms.apply(sums[i / 2][i % 2], i / 2, i % 2, row_scale);
     return sums;
+  }
+
+  __device__ void activate_and_gate(float (&results)[Width], const PairSums<Width>& values) const {
+    const Epilogue& epilogue = schedule_.problem.epilogue;
+    if (Grouped && epilogue.activation == ActivationFunction::kClampedSwiglu) {
+#pragma unroll
+      for (int i = 0; i < Width; ++i) results[i] = clamped_swiglu(results[i], values[i][1]);
+      return;
+    }
+    if (epilogue.activation != ActivationFunction::kNone) {
+#pragma unroll
+      for (int i = 0; i < Width; ++i) results[i] = activate(results[i], epilogue.activation);
+    }
+    if (epilogue.gated) {
+#pragma unroll
+      for (int i = 0; i < Width; ++i) results[i] = arch::multiply(results[i], values[i][1]);
+    }
   }
 
   template <class T>

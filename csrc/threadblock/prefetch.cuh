@@ -10,8 +10,9 @@ namespace mixgemm {
 
 // Codes and records. One warp calls it, a lane for each strip.
 template <class Config>
-__device__ inline void prefetch_weights(const Schedule& schedule, int first_strip, Range chunks) {
-  const int strip = first_strip + lane_index(), count = chunks.count;
+__device__ inline void prefetch_weights(const Schedule& schedule, const WorkTile& work,
+                                        Range chunks) {
+  const int strip = work.first_strip + lane_index(), count = chunks.count;
   if (count <= 0 || lane_index() >= schedule.block_strips || strip >= schedule.strips) return;
   if constexpr (Config::kGroupScales) {
     const int first = schedule.group_of_step(chunks.first * kChunkSteps);
@@ -27,9 +28,10 @@ __device__ inline void prefetch_weights(const Schedule& schedule, int first_stri
 }
 
 // One thread calls it.
-__device__ inline void prefetch_channel_scales(const Schedule& schedule, int first_strip) {
-  const int strips = min(schedule.block_strips, schedule.strips - first_strip);
-  arch::prefetch_to_l2(schedule.problem.weight.channel_scales + first_strip * kStripChannels,
+__device__ inline void prefetch_channel_scales(const Schedule& schedule, const WorkTile& work) {
+  const int strips = min(schedule.block_strips, schedule.strips - work.first_strip);
+  const PackedWeight weight = schedule.problem.weight.moved_by(schedule.expert_offset(work.expert));
+  arch::prefetch_to_l2(weight.channel_scales + work.first_strip * kStripChannels,
                        strips * kStripChannels * sizeof(float));
 }
 

@@ -1,8 +1,10 @@
-// A warpgroup's epilogue for plain or SiLU-gated output. It finishes the values in registers and
-// transposes them into shared memory, from where TMA stores them while the next tile is multiplied.
+// A warpgroup's epilogue for plain output and the usual gates. It finishes the values in registers
+// and transposes them into shared memory, from where TMA stores them while the next tile is
+// multiplied.
 #pragma once
 
 #include "arch/tma.cuh"
+#include "threadblock/box_copy.cuh"
 #include "threadblock/epilogue.cuh"
 #include "threadblock/wgmma_params.h"
 #include "warp/warpgroup_mma.cuh"
@@ -17,40 +19,42 @@ class TmaEpilogue {
   static constexpr int kTokens = Config::kWarpTokens;
   static constexpr int kRowBytes = Config::kWarpChannels;  // half of the channels, two bytes each
   static constexpr int kBytes = output_box_bytes(Config::kSpec.warp);
+  static constexpr bool kGrouped = Config::Scheduler::kGrouped;
   using Terms = ChannelTerms<kStrips, staged_output_scaling<Config>()>;
 
  public:
   // `strip` is the warp's first.
   __device__ static void store(const Schedule& schedule, const arch::TensorMap& map, uint8_t* boxes,
-                               const WarpgroupAccumulators<Config>& accumulators, int first_token,
-                               int strip) {
+                               const WarpgroupAccumulators<Config>& accumulators,
+                               const WorkTile& work, int strip) {
     const int group = threadIdx.x / 128;
     const bool leader = threadIdx.x % 128 == 0;
     uint8_t* box = boxes + group * kBytes;
-    Terms terms(schedule, strip * kStripPairs + quad_index(), kStripPairs);
+    Terms terms(schedule, strip * kStripPairs + quad_index(), kStripPairs, work.expert);
     terms.request_bias();
-    const RowScales rows(schedule.problem, first_token);
-    if (leader) arch::wait_for_tma_store_reads();
+    const RowScales rows(schedule.problem, work.first_token);
+    if (!kGrouped && leader) arch::wait_for_tma_store_reads();
     arch::sync_threads(kFirstBarrier + group, 128);
     terms.resolve();
-    if constexpr (!Config::Input::kQuantized) {
-      if (schedule.problem.epilogue.gated)
-        fill<typename Config::Element, true>(box, accumulators, terms, rows);
-      else
-        fill<typename Config::Element>(box, accumulators, terms, rows);
-    } else if (schedule.problem.epilogue.out_type == Scalar::kFloat16) {
-      fill<Half>(box, accumulators, terms, rows);
-    } else {
-      fill<Bfloat16>(box, accumulators, terms, rows);
-    }
-    arch::fence_async_proxy();
+    const Epilogue& epilogue = schedule.problem.epilogue;
+    if constexpr (!Config::Input::kQuantized)
+      fill_as<typename Config::Element>(epilogue, box, accumulators, terms, rows);
+    else if (epilogue.out_type == Scalar::kFloat16)
+      fill_as<Half>(epilogue, box, accumulators, terms, rows);
+    else
+      fill_as<Bfloat16>(epilogue, box, accumulators, terms, rows);
+    if constexpr (!kGrouped) arch::fence_async_proxy();
     arch::sync_threads(kFirstBarrier + group, 128);
-    if (leader) arch::tma_store(map, strip * kStripPairs, first_token, 0, box);
+    if constexpr (kGrouped)
+      copy_box<kTokens, kRowBytes>(schedule, box, work,
+                                   (strip - threadIdx.x / 32 % 4 * kStrips) * kStripPairs);
+    else if (leader)
+      arch::tma_store(map, strip * kStripPairs, work.first_token, 0, box);
   }
 
   // Shared memory must outlive the TMA store.
   __device__ static void finish() {
-    if (threadIdx.x % 128 == 0) arch::wait_for_tma_store_reads();
+    if (!kGrouped && threadIdx.x % 128 == 0) arch::wait_for_tma_store_reads();
   }
 
  private:
@@ -75,9 +79,21 @@ class TmaEpilogue {
     }
   };
 
-  template <class T, bool Gated = false>
+  template <class T, class... Arguments>
+  __device__ static void fill_as(const Epilogue& epilogue, const Arguments&... arguments) {
+    using enum ActivationFunction;
+    if (kGrouped && epilogue.activation == kClampedSwiglu)
+      fill<T, kClampedSwiglu>(arguments...);
+    else if ((kGrouped || !Config::Input::kQuantized) && epilogue.gated)
+      fill<T, kSilu>(arguments...);
+    else
+      fill<T, kNone>(arguments...);
+  }
+
+  template <class T, ActivationFunction Gate>
   __device__ static void fill(uint8_t* box, const WarpgroupAccumulators<Config>& accumulators,
                               const Terms& terms, const RowScales& rows) {
+    constexpr bool kGated = Gate != ActivationFunction::kNone;
     // Matrix i of a stmatrix is half i % 2 of token tile i / 2.
     const int lane = lane_index(), row = lane / 16 * 8 + lane % 8;
     const int swizzle = kRowBytes == 128 ? row % 8 : row % 8 / 2;
@@ -97,11 +113,12 @@ class TmaEpilogue {
             values[i] = terms.apply(accumulators[s][tile + t][i], s, i / 2, scales[t][i % 2]);
 #pragma unroll
           for (int i = 0; i < 2; ++i)
-            if constexpr (Gated)
-              values[i] =
-                  arch::multiply(activate(values[i], ActivationFunction::kSilu), values[2 + i]);
+            if constexpr (Gate == ActivationFunction::kClampedSwiglu)
+              values[i] = clamped_swiglu(values[i], values[2 + i]);
+            else if constexpr (kGated)
+              values[i] = arch::multiply(activate(values[i], Gate), values[2 + i]);
           matrices[2 * t] = arch::pack_pair<T>(values[0], values[1]);
-          matrices[2 * t + 1] = Gated ? 0 : arch::pack_pair<T>(values[2], values[3]);
+          matrices[2 * t + 1] = kGated ? 0 : arch::pack_pair<T>(values[2], values[3]);
         }
         const int unit = threadIdx.x / 32 % 4 * kStrips + s;
         arch::store_matrices_transposed(start + 8 * tile * kRowBytes + 16 * (unit ^ swizzle),

@@ -12,6 +12,11 @@ namespace mixgemm {
 template <class Config>
 class TmaLoader {
   static constexpr int kTokens = Config::kWarpTokens;
+  static constexpr bool kGrouped = Config::Scheduler::kGrouped;
+  static constexpr int kTokenStep = token_step(kTokens);
+  // Narrow tiles serve experts with few rows. Their weights should not push x and the results out
+  // of L2.
+  static constexpr bool kReadsWeightsOnce = kTokens <= 64;
   static constexpr int kPanelColumns = kPanelBytes / sizeof(typename Config::Element);
   static constexpr int kAtomRows = atom_bytes(Config::kBits) / code_row_bytes(Config::kBits);
 
@@ -24,6 +29,7 @@ class TmaLoader {
   __device__ void prefetch_maps(const WorkTile& work) const {
     arch::prefetch_tensor_map(maps_.codes.of(strips(work), schedule_.block_strips));
     arch::prefetch_tensor_map(maps_.x.of(tokens(work), kTokens));
+    if constexpr (kGrouped) arch::prefetch_tensor_map(maps_.x.whole);
     if constexpr (Config::kGroupScales)
       arch::prefetch_tensor_map(maps_.records.of(strips(work), schedule_.block_strips));
   }
@@ -33,13 +39,11 @@ class TmaLoader {
     const int count = strips(work);
     arch::arrive_expecting(pipeline.full_barrier(),
                            count * (layout_.strip_code_bytes + layout_.strip_record_bytes));
-    arch::tma_load(pipeline.stage() + layout_.codes_at,
-                   maps_.codes.of(count, schedule_.block_strips), 0,
-                   column / kAtomDepth * kAtomRows, work.first_strip, pipeline.full_barrier());
+    load_strips(pipeline, layout_.codes_at, maps_.codes.of(count, schedule_.block_strips),
+                column / kAtomDepth * kAtomRows, work);
     if constexpr (Config::kGroupScales)
-      arch::tma_load(
-          pipeline.stage() + layout_.records_at, maps_.records.of(count, schedule_.block_strips), 0,
-          schedule_.group_of_step(column / kStepDepth), work.first_strip, pipeline.full_barrier());
+      load_strips(pipeline, layout_.records_at, maps_.records.of(count, schedule_.block_strips),
+                  schedule_.group_of_step(column / kStepDepth), work);
   }
 
   // The block's K stops at column `end`.
@@ -53,16 +57,40 @@ class TmaLoader {
 #pragma unroll 1
     for (int at = column; at < column + columns;
          at += kPanelColumns, panel += kTokens * kPanelBytes)
-      arch::tma_load(panel, maps_.x.of(count, kTokens), at, work.first_token,
-                     pipeline.full_barrier());
+      load_panel(pipeline, panel, at, work.first_token, count);
     if constexpr (Config::Input::kBlockScales)
       arch::tma_load(pipeline.stage() + layout_.scales_at, maps_.block_scales, work.first_token,
                      column / kChunkDepth, pipeline.full_barrier());
   }
 
  private:
+  __device__ static void load_strips(const Pipeline& pipeline, int offset,
+                                     const arch::TensorMap& map, int row, const WorkTile& work) {
+    uint8_t* to = pipeline.stage() + offset;
+    if constexpr (kGrouped)
+      arch::tma_load(to, map, 0, row, work.first_strip, work.expert, pipeline.full_barrier(),
+                     kReadsWeightsOnce);
+    else
+      arch::tma_load(to, map, 0, row, work.first_strip, pipeline.full_barrier());
+  }
+
+  __device__ void load_panel(const Pipeline& pipeline, uint8_t* panel, int column, int first_token,
+                             int count) const {
+    uint64_t* barrier = pipeline.full_barrier();
+    if (kGrouped && count < kTokens) {
+#pragma unroll 1
+      for (int token = 0; token < count; token += kTokenStep)
+        arch::tma_load(panel + token * kPanelBytes, maps_.x.ragged, column, first_token + token,
+                       barrier);
+    } else {
+      arch::tma_load(panel, maps_.x.of(count, kTokens), column, first_token, barrier);
+    }
+  }
+
+  // The rows to load. Those past an expert's last are the next expert's, and their sums are
+  // dropped.
   __device__ int tokens(const WorkTile& work) const {
-    return min(kTokens, work.end_token - work.first_token);
+    return min(kTokens, kGrouped ? round_up(work.tokens(), kTokenStep) : work.tokens());
   }
 
   __device__ int strips(const WorkTile& work) const {

@@ -17,6 +17,8 @@ struct TileMaps {
   }
 };
 
+// A grouped product's weights have the expert as one more axis, and the ragged box of its x is one
+// token_step.
 struct InputMaps {
   TileMaps x;                    // [token][column]
   TileMaps codes;                // [strip][row of an atom][word]
@@ -62,6 +64,9 @@ struct WgmmaRoles {
         producer_threads(trades_registers ? 128 : 64),
         may_persist(spec.warp.m >= 64) {}
 };
+
+// A grouped kernel loads and multiplies a short tile in steps of this many tokens.
+constexpr int token_step(int tile_tokens) { return round_up(ceil_div(tile_tokens, 4), 16); }
 
 // The shared memory in which one warpgroup stages its 16-bit output for TMA.
 constexpr int output_box_bytes(const Shape& warpgroup) { return 2 * warpgroup.m * warpgroup.n; }

@@ -42,7 +42,7 @@ class DirectFloatProduct {
     k_ = x.k;
 #pragma unroll
     for (int i = 0; i < kTiles; ++i) {
-      const uint32_t token = min(work.first_token + 8 * i + quad_index(), work.end_token - 1);
+      const uint32_t token = work.input_row(8 * i + quad_index());
       rows_[i] = static_cast<const T*>(x.data) + token * x.stride + kStepDepth * lane_in_quad();
     }
   }

@@ -12,8 +12,7 @@ namespace mixgemm {
 class TokenUnits {
  public:
   __device__ void bind(const Activations& x, const WorkTile& work, int token) {
-    row_ = static_cast<const uint8_t*>(x.data) +
-           min(work.first_token + token, work.end_token - 1) * x.stride +
+    row_ = static_cast<const uint8_t*>(x.data) + work.input_row(token) * x.stride +
            kStepDepth * lane_in_quad();
   }
 
@@ -27,23 +26,28 @@ class TokenUnits {
   const uint8_t* row_;
 };
 
-// The block scales of two neighbouring tokens, or ones past the last token.
+// The block scales of two neighbouring tokens, or ones past the last token. In a grouped product
+// their rows need not be an aligned pair.
+template <bool Grouped>
 class TokenScales {
  public:
   __device__ void bind(const Activations& x, const WorkTile& work, int even_token) {
     const int token = work.first_token + even_token;
-    stride_ = block_scale_stride(work.end_token);
-    scales_ = token < work.end_token ? x.block_scales + token : nullptr;
+    stride_ = block_scale_stride(work.all_tokens);
+    const int row = Grouped ? work.input_row(even_token) : token;
+    scales_ = token < work.end_token ? x.block_scales + row : nullptr;
+    if constexpr (Grouped) to_next_ = work.input_row(even_token + 1) - row;
   }
 
   __device__ Float2 load(int chunk) const {
     if (!scales_) return {1, 1};
-    return *reinterpret_cast<const Float2*>(scales_ + int64_t{chunk} * stride_);
+    const float* scales = scales_ + int64_t{chunk} * stride_;
+    return Grouped ? Float2{scales[0], scales[to_next_]} : *reinterpret_cast<const Float2*>(scales);
   }
 
  private:
   const float* scales_;
-  int stride_;
+  int stride_, to_next_ = 1;
 };
 
 template <class Config>
@@ -149,7 +153,7 @@ class DirectInt8Product {
   const RecordFormat& format_;
   typename Config::Input::Accumulators dots_[kStrips][kTiles] = {};
   TokenUnits tokens_[kTiles];
-  TokenScales scales_[kTiles];
+  TokenScales<Config::Scheduler::kGrouped> scales_[kTiles];
 };
 
 // A lane multiplies its own step for both tokens, so groups of any size keep their own
@@ -227,7 +231,7 @@ class Dp4aProduct {
   const RecordFormat& format_;
   Int4 dots_[kStrips] = {};
   TokenUnits tokens_[2];
-  TokenScales scales_;
+  TokenScales<Config::Scheduler::kGrouped> scales_;
 };
 
 }  // namespace mixgemm

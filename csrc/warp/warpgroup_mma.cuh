@@ -205,13 +205,13 @@ class WarpgroupInt8Product {
 // Adds up the stages of a PipelineReader, in the loop that the scales call for.
 template <class Config, class Reader>
 __device__ inline void multiply_stages(WarpgroupAccumulators<Config>& accumulators, Reader& reader,
-                                       const Problem& problem, int first_strip) {
+                                       const PackedWeight& weight, int first_strip) {
   if constexpr (!Config::Input::kQuantized) {
     arch::pin(accumulators);
-    multiply_floats<Config>(accumulators, reader, problem.weight, first_strip);
+    multiply_floats<Config>(accumulators, reader, weight, first_strip);
   } else if constexpr (Config::kFineGroups) {
     WarpgroupInt8Product<Config> product;
-    if (problem.weight.group_size == kAtomDepth)
+    if (weight.group_size == kAtomDepth)
       product.template multiply_small_groups<2>(accumulators, reader);
     else
       product.template multiply_small_groups<1>(accumulators, reader);

@@ -24,13 +24,16 @@ class WeightStream {
   static constexpr int kStrips = kWarpStrips<Config>;
 
  public:
-  __device__ WeightStream(const Schedule& schedule, int first_strip) : schedule_(schedule) {
+  __device__ WeightStream(const Schedule& schedule, int first_strip, int expert)
+      : schedule_(schedule) {
+    const int64_t offset = schedule.expert_offset(expert);
 #pragma unroll
     for (int s = 0; s < kStrips; ++s) {
       // A warp past the last strip reads that strip again, and its results are dropped.
       const uint32_t strip = min(first_strip + s, schedule.strips - 1);
-      codes_[s] = schedule.codes + strip * schedule.strip_code_bytes + Codes::lane_offset();
-      records_[s] = schedule.records + strip * schedule.strip_record_bytes;
+      codes_[s] =
+          schedule.codes + offset + strip * schedule.strip_code_bytes + Codes::lane_offset();
+      records_[s] = schedule.records + offset + strip * schedule.strip_record_bytes;
     }
   }
 

@@ -14,10 +14,12 @@ class Kernel(NamedTuple):
     spec: Spec
     format: Format
     input: Input
+    scheduler: str = "dense"  # or one of expert_kernels.py
 
     @property
     def name(self) -> str:
-        return f"{self.spec.name}_{self.input.name}_{self.format.name}"
+        name = f"{self.spec.name}_{self.input.name}_{self.format.name}"
+        return name if self.scheduler == "dense" else f"{name}_{self.scheduler}"
 
     @property
     def needs_hopper(self) -> bool:
@@ -39,14 +41,14 @@ class Kernel(NamedTuple):
 
 
 @cache
-def kernels_for(format: Format, input: Input) -> tuple[Kernel, ...]:
+def kernels_for(format: Format, input: Input, among: tuple[Spec, ...] = ()) -> tuple[Kernel, ...]:
     """The kernels, one per tile, that multiply such a weight and such an input."""
     if input.name == "int8_long_row" and format.scales.kind != "channel":
         input = INPUTS["int8_row"]  # Groups end before an accumulator can overflow.
     return tuple(
         Kernel(spec, compiled, input)
         for compiled in _compiled_formats(format, input)
-        for spec in specs()
+        for spec in among or specs()
         if spec.quantized_input == input.quantized
         and format.code.field_bits in spec.field_bits
         and _scales_kind(compiled, input) in spec.scale_kinds

@@ -43,8 +43,8 @@ def sample(seed: int = 0, among: Iterable[Kernel] | None = None) -> list[Kernel]
 
 
 def _features(kernel: Kernel) -> set[Hashable]:
-    spec, format, input = kernel
-    loop = spec.family, input.quantized
+    spec, format, input, scheduler = kernel
+    loop = spec.family, input.quantized, scheduler
     return {(loop, spec.name), (loop, format.code), (loop, format.scales), (loop, input)}
 
 

@@ -33,8 +33,8 @@ class Spec(NamedTuple):
 
 
 @cache
-def specs() -> tuple[Spec, ...]:
-    with TABLE.open(encoding="utf-8") as file:
+def specs(table: Path = TABLE) -> tuple[Spec, ...]:
+    with table.open(encoding="utf-8") as file:
         return tuple(_spec(row) for row in csv.DictReader(file))
 
 

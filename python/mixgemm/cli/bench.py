@@ -10,6 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from mixgemm.cli.options import (
+    add_expert_arguments,
     add_format_arguments,
     add_input_argument,
     positive_integer,
@@ -26,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--m", type=positive_integer, nargs="+", default=[1, 16, 256], help="numbers of tokens")
     add("--n", type=positive_integer, default=4096, help="output channels (default: 4096)")
     add("--k", type=positive_integer, default=4096, help="input channels (default: 4096)")
+    add_expert_arguments(parser)
     add_format_arguments(parser)
     add_input_argument(parser)
     add("--dtype", choices=("bfloat16", "float16", "float32"), help="of the activations")
@@ -38,6 +40,8 @@ def run(args: argparse.Namespace) -> None:
     from mixgemm.tuning.recorders import find_framework
 
     scheme_of(args)  # refuses bad options before any work
+    if args.experts or args.top_k:
+        return _time_experts(args)
     if args.framework in ("torch", "cupy"):
         resolve_device("cuda")  # says why, if there is no GPU
     elif args.framework == "numpy" or resolve_device("auto") == CPU:
@@ -73,6 +77,35 @@ def _time_kernels(args: argparse.Namespace, framework: "Recorder") -> None:
             f"{copies[0].nbytes / chained / 1e3:7.0f} {2e-6 * m * args.n * args.k / chained:8.1f}"
         )
         print(f"{m:6} {chained:11.2f} {isolated:12.2f} {rates}  {tile}", flush=True)
+
+
+def _time_experts(args: argparse.Namespace) -> None:
+    from mixgemm.arrays import resolve_device
+    from mixgemm.dispatch.expert_choice import expert_chooser
+    from mixgemm.dispatch.expert_layer import ExpertShape
+    from mixgemm.tuning.expert_workload import ExpertWorkload
+    from mixgemm.tuning.recorders import find_framework
+    from mixgemm.tuning.timer import Timer
+
+    if not (args.experts and args.top_k) or args.tile or args.framework == "numpy":
+        raise ValueError("experts need --experts, --top-k and PyTorch or CuPy, and take no --tile")
+    shape = ExpertShape(args.experts, args.top_k, args.k, args.n).checked()
+    resolve_device("cuda")  # says why, if there is no GPU
+    framework = find_framework(args.framework)
+    dtype, timer = args.dtype or framework.default_dtype, Timer(framework)
+    work = ExpertWorkload(
+        framework, shape, partial(_quantize, args=args), dtype, args.quantize_input
+    )
+    layer, gpu = work.layer()
+    print(f"{shape}, {scheme_of(args)}, on {gpu.name}, {dtype} activations from {framework.name}")
+    print(f"{'M':>6} {'chained us':>11} {'isolated us':>12} {'TFLOP/s':>8}  routing and tiles")
+    for m in args.m:
+        chained, isolated = timer.compare({m: timer.capture(work.calls(work.inputs(m)), m)})[m]
+        rate, choice = (
+            6e-6 * m * args.top_k * args.n * args.k / chained,
+            expert_chooser(layer, gpu)(m),
+        )
+        print(f"{m:6} {chained:11.2f} {isolated:12.2f} {rate:8.1f}  {choice}", flush=True)
 
 
 def _time_calls(args: argparse.Namespace) -> None:

@@ -5,8 +5,9 @@ import re
 from pathlib import Path
 
 from mixgemm.arrays.quantized_activations import QUANTIZERS
+from mixgemm.dispatch.expert_layer import ExpertShape
 from mixgemm.dispatch.gpus import KNOWN_GPUS
-from mixgemm.tuning.shapes import shapes_in_config
+from mixgemm.tuning.shapes import LayerShape, shapes_in_config
 from mixgemm.weights.code_types import INTEGER_BITS
 from mixgemm.weights.schemes import (
     DEFAULT_BITS,
@@ -14,6 +15,11 @@ from mixgemm.weights.schemes import (
     FLOAT_FORMATS,
     Scheme,
     check_scheme,
+)
+
+SHAPES_HELP = (
+    "a weight's shape NxK, such as 4096x14336; top k of so many experts with their hidden and "
+    "intermediate sizes, such as 8of128x2048x768"
 )
 
 
@@ -45,17 +51,31 @@ def add_input_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_expert_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--experts", type=positive_integer, help="for a layer of this many experts")
+    parser.add_argument(
+        "--top-k",
+        type=positive_integer,
+        help="for a whole `moe` layer, of hidden size K and intermediate size N",
+    )
+
+
 def add_gpu_argument(parser: argparse.ArgumentParser) -> None:
     names = ", ".join(gpu.name for gpu in KNOWN_GPUS)
     parser.add_argument("--gpu", help=f"{names} (default: this machine's, or else the H100)")
 
 
-def written_shape(text: str) -> tuple[int, int] | None:
-    match = re.fullmatch(r"0*([1-9]\d*)[xX×]0*([1-9]\d*)", text)
+def written_shape(text: str) -> LayerShape | None:
+    """As in 4096x14336, or 8of128x2048x768 for experts."""
+    size = r"0*([1-9]\d*)"
+    if match := re.fullmatch(f"{size}of{size}[xX×]{size}[xX×]{size}", text):
+        top_k, experts, hidden, intermediate = map(int, match.groups())
+        return ExpertShape(experts, top_k, hidden, intermediate).checked()
+    match = re.fullmatch(f"{size}[xX×]{size}", text)
     return (int(match[1]), int(match[2])) if match else None
 
 
-def shapes_of(layer: str) -> list[tuple[int, int]]:
+def shapes_of(layer: str) -> list[LayerShape]:
     """Of a LAYER argument: a shape, or a model's config.json or its folder."""
     if shape := written_shape(layer):
         return [shape]

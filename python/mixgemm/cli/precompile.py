@@ -5,10 +5,13 @@ A quantized model brings its own formats. Shapes, configs and float models take 
 
 import argparse
 from collections.abc import Iterator
+from functools import partial
 from itertools import product
 from pathlib import Path
 
+from mixgemm.catalog.formats import CHUNK
 from mixgemm.cli.options import (
+    SHAPES_HELP,
     add_format_arguments,
     add_gpu_argument,
     add_input_argument,
@@ -16,7 +19,9 @@ from mixgemm.cli.options import (
     shapes_of,
     written_shape,
 )
+from mixgemm.dispatch.expert_layer import ExpertLayer, ExpertShape
 from mixgemm.dispatch.problem import Problem, input_name, packed_problem, quantized_problem
+from mixgemm.tuning.shapes import expert_shapes_in_config
 
 _DTYPES = ("float16", "bfloat16")
 
@@ -27,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "layers",
         nargs="+",
         metavar="LAYER",
-        help="a weight's shape NxK, a config.json, or a model's folder, file or name on the hub",
+        help=f"{SHAPES_HELP}; a config.json; or a model's folder, file or name on the hub",
     )
     add_gpu_argument(parser)
     add("--dtype", choices=_DTYPES, help="of the activations (default: both)")
@@ -39,18 +44,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from mixgemm.compiler import cache
     from mixgemm.compiler.machine_code import cache_key, compile_all, compiler_problem
+    from mixgemm.dispatch.expert_choice import expert_chooser
     from mixgemm.dispatch.gpus import named_or_current_gpu
     from mixgemm.gpu.kernels import kernels_of, prebuilt
 
     gpu = named_or_current_gpu(args.gpu)
     if problem := compiler_problem(gpu.capability):
         raise RuntimeError(problem)
-    layers = {
-        layer._replace(batch_invariant=args.batch_invariant)
-        for source in args.layers
-        for layer in _layers(source, args)
+    needed = {
+        kernel
+        for layer in {layer for source in args.layers for layer in _layers(source, args)}
+        for kernel in (
+            kernels_of(layer, gpu)
+            if isinstance(layer, Problem)
+            else expert_chooser(layer, gpu).all_kernels()
+        )
     }
-    needed = {kernel for layer in layers for kernel in kernels_of(layer, gpu)}
     compiled = [kernel for kernel in needed if kernel.name not in prebuilt()]
     compile_all(compiled, gpu.capability, progress=True)
     if any(cache.read(cache_key(kernel, gpu.capability)) is None for kernel in compiled):
@@ -64,19 +73,41 @@ def run(args: argparse.Namespace) -> None:
     )
 
 
-def _layers(source: str, args: argparse.Namespace) -> list[Problem]:
-    dtypes = [args.dtype] if args.dtype else _DTYPES
+def _layers(source: str, args: argparse.Namespace) -> Iterator[Problem | ExpertLayer]:
+    stored = list[Problem]()
     if not (written_shape(source) or source.endswith("config.json")):
-        layers, source = _stored_layers(source)
-        inputs = {input_name(dtype, args.quantize_input) for dtype in dtypes}
-        if layers:
-            return [layer._replace(input=input) for layer, input in product(layers, inputs)]
-    return [
-        quantized_problem(
-            0, n, k, *scheme_of(args), dtype=dtype, quantize_input=args.quantize_input
-        )
-        for (n, k), dtype in product(shapes_of(source), dtypes)
-    ]
+        stored, source = _stored_layers(source)
+    for dtype in [args.dtype] if args.dtype else _DTYPES:
+        if not stored:
+            problem_of = partial(_problem_from_options, args, dtype)
+            for shape in shapes_of(source):
+                yield (
+                    shape.layer(problem_of)
+                    if isinstance(shape, ExpertShape)
+                    else problem_of(*shape)
+                )
+            continue
+        input = input_name(dtype, args.quantize_input)
+        layers = {p._replace(input=input, batch_invariant=args.batch_invariant) for p in stored}
+        yield from layers
+        if Path(source, "config.json").is_file():
+            for shape in expert_shapes_in_config(Path(source)):
+                yield from _stored_experts(shape, layers)
+
+
+def _problem_from_options(args: argparse.Namespace, dtype: str, n: int, k: int) -> Problem:
+    problem = quantized_problem(
+        0, n, k, *scheme_of(args), dtype=dtype, quantize_input=args.quantize_input
+    )
+    return problem._replace(batch_invariant=args.batch_invariant)
+
+
+def _stored_experts(shape: ExpertShape, layers: set[Problem]) -> Iterator[ExpertLayer]:
+    """Every pair of a model's layers that could be an expert's two products."""
+    fitting = (
+        [p for p in layers if p.n == n and k <= p.k < 2 * k + CHUNK] for n, k in shape.products
+    )
+    return (ExpertLayer(pair, shape.experts, shape.top_k) for pair in product(*fitting))
 
 
 def _stored_layers(source: str) -> tuple[list[Problem], str]:

@@ -5,7 +5,13 @@ Later calls of those shapes, in any process, use the stored tiles. Needs PyTorch
 
 import argparse
 
-from mixgemm.cli.options import add_format_arguments, add_input_argument, scheme_of, shapes_of
+from mixgemm.cli.options import (
+    SHAPES_HELP,
+    add_format_arguments,
+    add_input_argument,
+    scheme_of,
+    shapes_of,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "layers",
         nargs="+",
         metavar="LAYER",
-        help="a weight's shape NxK, such as 4096x14336, or a model's config.json or its folder",
+        help=f"{SHAPES_HELP}; or a model's config.json or its folder",
     )
     parser.add_argument(
         "--m", type=int, nargs="+", help="numbers of tokens (default: powers of two up to 4096)"

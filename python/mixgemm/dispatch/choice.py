@@ -11,7 +11,7 @@ from mixgemm.dispatch.cost import estimate
 from mixgemm.dispatch.gpus import Gpu
 from mixgemm.dispatch.listing import legal_tiles, require_legal
 from mixgemm.dispatch.problem import Problem
-from mixgemm.dispatch.tile import Tile, parse_tile
+from mixgemm.dispatch.tile import Tile, as_tile
 from mixgemm.dispatch.tile_arrays import TileArrays, Values, tile_arrays
 
 # Few tokens of a weight this large are bound by memory, which a part of the GPU cannot saturate.
@@ -55,10 +55,7 @@ def chooser(problem: Problem, gpu: Gpu) -> Chooser:
 def choose_tile(problem: Problem, gpu: Gpu, tile: Tile | str | None = None) -> Tile:
     if tile is None:
         return chooser(problem, gpu)(problem.m)
-    if isinstance(tile, str):
-        tile = parse_tile(tile)
-    if not isinstance(tile, Tile):
-        raise TypeError(f"tile is {tile!r}; use a mixgemm.Tile, its text, or None")
+    tile = as_tile(tile)
     require_legal(tile, problem, gpu)
     return tile
 

@@ -16,11 +16,11 @@ from mixgemm.dispatch.call import (
     check_out,
     check_place,
 )
+from mixgemm.dispatch.expert_layer import MAX_EXPERTS
 from mixgemm.weights.experts import QuantizedExperts, stack_of
 
 CLAMPED_GATE = "swiglu_oai"  # gpt-oss's, which also changes the second half
 GATES = (*ACTIVATIONS, CLAMPED_GATE)
-MAX_EXPERTS = 1024
 _ID_TYPES = ("int32", "int64")
 
 

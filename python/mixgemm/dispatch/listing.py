@@ -1,6 +1,7 @@
 """The tiles that a call may name."""
 
 import math
+from collections.abc import Collection
 
 from mixgemm.dispatch.gpus import Gpu
 from mixgemm.dispatch.invariance import invariant_tiles
@@ -17,11 +18,14 @@ def legal_tiles(problem: Problem, gpu: Gpu) -> tuple[Tile, ...]:
 
 
 def require_legal(tile: Tile, problem: Problem, gpu: Gpu) -> None:
-    listed = legal_tiles(problem, gpu)
+    call = "this batch-invariant call" if problem.batch_invariant else "this call"
+    require_listed(tile, legal_tiles(problem, gpu), call, gpu)
+
+
+def require_listed(tile: Tile, listed: Collection[Tile], call: str, gpu: Gpu) -> None:
     if tile in listed:
         return
     nearest = sorted(listed, key=lambda other: _distance(tile, other))[:3]
-    call = "this batch-invariant call" if problem.batch_invariant else "this call"
     raise ValueError(
         f"tile {tile} cannot run {call} on the {gpu.name}; the nearest that can are "
         f"{', '.join(map(str, nearest))} (mixgemm.tiles lists them all)"

@@ -6,6 +6,8 @@ from mixgemm.arrays.quantized_activations import QUANTIZERS
 from mixgemm.dispatch import tuned
 from mixgemm.dispatch.choice import choose_tile, ranked_tiles
 from mixgemm.dispatch.cost import LIMITS, estimate
+from mixgemm.dispatch.expert_layer import ExpertLayer, ExpertShape
+from mixgemm.dispatch.expert_planning import explain_experts
 from mixgemm.dispatch.gpus import Gpu, named_or_current_gpu
 from mixgemm.dispatch.legal import runnable
 from mixgemm.dispatch.problem import Problem, quantized_problem
@@ -50,21 +52,35 @@ def plan(
     quantize_input: str | None = None,
     batch_invariant: bool = False,
     gpu: str | None = None,
+    experts: int | None = None,
+    top_k: int | None = None,
 ) -> Plan:
     """The tile that `linear` picks for an [m, k] input and an [n, k] weight from `quantize`.
 
     `gpu` is "A100", "L4", "RTX 4090", "H100" or "H200". The default is the current GPU, or an H100
-    on a machine without one.
+    on a machine without one. With `experts`, the call is `grouped_linear`. With `top_k` too it is
+    `moe`, of hidden size k and intermediate size n, and the figures are its first product's.
     """
     m, n, k = (positive_integer(name, value) for name, value in (("m", m), ("n", n), ("k", k)))
     scheme = check_scheme(bits, group_size, symmetric, format)
     if quantize_input not in _INPUTS:
         raise ValueError(f"quantize_input is {quantize_input!r}; use one of {_INPUTS}")
-    problem = quantized_problem(m, n, k, *scheme, quantize_input=quantize_input)._replace(
-        batch_invariant=batch_invariant
-    )
-    target = named_or_current_gpu(gpu)
-    return _explain(runnable(problem, target), target, f"M={m} N={n} K={k}, {scheme}")
+
+    def problem_of(n: int, k: int) -> Problem:
+        problem = quantized_problem(0, n, k, *scheme, quantize_input=quantize_input)
+        return problem._replace(batch_invariant=batch_invariant)
+
+    target, title = named_or_current_gpu(gpu), f"M={m} N={n} K={k}, {scheme}"
+    if experts is None and top_k is None:
+        return _explain(runnable(problem_of(n, k)._replace(m=m), target), target, title)
+    if experts is None:
+        raise ValueError(f"top_k is {top_k!r}; give the number of experts too")
+    chosen = 1 if top_k is None else positive_integer("top_k", top_k)
+    shape = ExpertShape(positive_integer("experts", experts), chosen, k, n).checked()
+    layer = shape.layer(problem_of) if top_k else ExpertLayer((problem_of(n, k),), shape.experts)
+    tile, blocks, lines = explain_experts(layer, target, m)
+    title += f", {chosen} of {experts} experts, on the {target.name} ({target.sms} SMs)"
+    return Plan(tile, blocks, min(blocks, target.sms) / target.sms, "\n".join([title, *lines]))
 
 
 def _explain(problem: Problem, gpu: Gpu, title: str) -> Plan:

@@ -45,7 +45,9 @@ def resident_blocks(tile: Tile, kernel: Kernel, layer: Problem, gpu: Gpu) -> int
     """The blocks that one SM holds at once."""
     warps, registers = warps_and_registers(tile, kernel.spec)
     by_registers = 4 * (_REGISTERS_PER_LANE // registers) // warps
-    by_memory = blocks_by_shared_memory(shared_bytes(tile, layer, gpu), gpu)
+    by_memory = blocks_by_shared_memory(
+        shared_bytes(tile, layer, gpu, kernel.scheduler != "dense"), gpu
+    )
     by_threads = gpu.threads_per_sm // (32 * warps)
     return max(1, min(by_registers, by_memory, by_threads, _MAX_RESIDENT_BLOCKS))
 
@@ -91,7 +93,7 @@ def stage_bytes(tile: Tile, problem: Problem) -> int:
     )
 
 
-def shared_bytes(tile: Tile, problem: Problem, gpu: Gpu) -> int:
+def shared_bytes(tile: Tile, problem: Problem, gpu: Gpu, grouped: bool = False) -> int:
     """The most that a block takes, whatever M and the epilogue."""
     m, n, _ = tile.threadblock
     peer_rows = _round_up(m, tile.split_k) if splits_in_cluster(tile, gpu) else 0
@@ -101,7 +103,10 @@ def shared_bytes(tile: Tile, problem: Problem, gpu: Gpu) -> int:
     pipeline = tile.stages * stage_bytes(tile, problem)
     if tile.family == "mma":
         return max(pipeline, reduction)
-    return max(pipeline + (2 * m * n if may_persist(tile) else 0), reduction) + 16 * tile.stages
+    return (
+        max(pipeline + (2 * m * n if grouped or may_persist(tile) else 0), reduction)
+        + 16 * tile.stages
+    )
 
 
 def _round_up(value: int, multiple: int) -> int:

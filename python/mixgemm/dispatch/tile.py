@@ -45,6 +45,14 @@ def parse_tile(text: str) -> Tile:
     return Tile((m, n, k), (warp_m, warp_n, warp_k), stages, split_k, match[1])
 
 
+def as_tile(tile: Tile | str) -> Tile:
+    if isinstance(tile, str):
+        return parse_tile(tile)
+    if not isinstance(tile, Tile):
+        raise TypeError(f"tile is {tile!r}; use a mixgemm.Tile, its text, or None")
+    return tile
+
+
 def positive_integer(name: str, value: int) -> int:
     try:
         count = operator.index(value)

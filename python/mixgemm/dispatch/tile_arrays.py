@@ -42,7 +42,7 @@ class TileArrays:
         self.max_fused_tokens = np.array(
             [resources.max_fused_tokens(t, k, layer, gpu) for t, k in by_tile.items()]
         )
-        self.tensor_rate = np.array([_tensor_rate(t, gpu) for t in tiles], float)
+        self.tensor_rate = np.array([tensor_rate(t, gpu) for t in tiles], float)
         self.resident = np.array(
             [resources.resident_blocks(t, k, layer, gpu) for t, k in by_tile.items()], float
         )
@@ -66,5 +66,5 @@ def tile_name(kernel: Kernel) -> str:
 _tile_arrays = lru_cache(maxsize=512)(TileArrays)
 
 
-def _tensor_rate(tile: Tile, gpu: Gpu) -> int:
+def tensor_rate(tile: Tile, gpu: Gpu) -> int:
     return _WGMMA_RATE if tile.family == "wgmma" else _MMA_RATES.get(gpu.arch, _MMA_RATES[80])

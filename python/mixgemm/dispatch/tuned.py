@@ -12,6 +12,7 @@ from pathlib import Path
 
 from mixgemm.catalog.formats import FORMATS
 from mixgemm.catalog.tiles import TABLE
+from mixgemm.dispatch.expert_layer import ExpertLayer, ExpertTiles, parse_expert_tiles
 from mixgemm.dispatch.gpus import Gpu
 from mixgemm.dispatch.legal import tile_kernels
 from mixgemm.dispatch.problem import Problem
@@ -20,7 +21,7 @@ from mixgemm.version import __version__
 
 FORMAT_VERSION = 1
 
-Winners = dict[str, dict[int, Tile]]  # by layer, then by number of tokens
+Winners = dict[str, dict[int, Tile | ExpertTiles]]  # by layer, then by number of tokens
 
 _listeners: list[Callable[[], object]] = []
 
@@ -32,7 +33,17 @@ def lookup(problem: Problem, gpu: Gpu) -> Tile | None:
 def winners(layer: Problem, gpu: Gpu) -> list[tuple[int, Tile]]:
     """The layer's tuned numbers of tokens, in order, each with its tile."""
     stored = {} if layer.batch_invariant else _load(gpu).get(_layer(layer), {})
-    return [(m, tile) for m, tile in sorted(stored.items()) if tile in tile_kernels(layer, gpu)]
+    return [
+        (m, tile)
+        for m, tile in sorted(stored.items())
+        if isinstance(tile, Tile) and tile in tile_kernels(layer, gpu)
+    ]
+
+
+def expert_winners(layer: ExpertLayer, gpu: Gpu) -> list[tuple[int, ExpertTiles]]:
+    """The same for a layer of experts. Whether they are legal is for the caller to check."""
+    stored = {} if layer.products[0].batch_invariant else _load(gpu).get(_expert_layer(layer), {})
+    return [(m, tiles) for m, tiles in sorted(stored.items()) if isinstance(tiles, ExpertTiles)]
 
 
 def nearest(winners: list[tuple[int, Tile]], m: int) -> Tile | None:
@@ -47,6 +58,14 @@ def nearest(winners: list[tuple[int, Tile]], m: int) -> Tile | None:
 
 def store(gpu: Gpu, tiles: Mapping[Problem, Tile]) -> None:
     """Adds to the GPU's file, and puts the tiles to use at once."""
+    _store(gpu, {(_layer(problem), problem.m): tile for problem, tile in tiles.items()})
+
+
+def store_experts(gpu: Gpu, layer: ExpertLayer, m: int, tiles: ExpertTiles) -> None:
+    _store(gpu, {(_expert_layer(layer), m): tiles})
+
+
+def _store(gpu: Gpu, entries: Mapping[tuple[str, int], Tile | ExpertTiles]) -> None:
     from filelock import FileLock  # It imports asyncio, which would slow `import mixgemm`.
 
     path = path_for(gpu)
@@ -54,8 +73,8 @@ def store(gpu: Gpu, tiles: Mapping[Problem, Tile]) -> None:
     # Without the lock, two tuners would read the same file and one's entries would be lost.
     with FileLock(path.with_suffix(".lock")):
         stored = _read(gpu)
-        for problem, tile in tiles.items():
-            stored.setdefault(_layer(problem), {})[problem.m] = tile
+        for (layer, m), tile in entries.items():
+            stored.setdefault(layer, {})[m] = tile
         _write(path, stored)
     reload()
 
@@ -88,6 +107,10 @@ def _layer(problem: Problem) -> str:
     )
 
 
+def _expert_layer(layer: ExpertLayer) -> str:
+    return f"experts={layer.experts} top_k={layer.top_k}: {', '.join(map(_layer, layer.products))}"
+
+
 def _stamp() -> dict[str, object]:
     """What must not have changed since a file was written."""
     kernels = hashlib.sha256(TABLE.read_bytes())
@@ -110,6 +133,10 @@ def _write(path: Path, winners: Winners) -> None:
         draft.unlink(missing_ok=True)
 
 
+def _parse(layer: str, text: str) -> Tile | ExpertTiles:
+    return parse_expert_tiles(text) if layer.startswith("experts=") else parse_tile(text)
+
+
 def _read(gpu: Gpu) -> Winners:
     path = path_for(gpu)
     try:
@@ -117,7 +144,7 @@ def _read(gpu: Gpu) -> Winners:
         changed = [key for key, value in _stamp().items() if contents[key] != value]
         if not changed:
             return {
-                layer: {int(m): parse_tile(text) for m, text in by_tokens.items()}
+                layer: {int(m): _parse(layer, text) for m, text in by_tokens.items()}
                 for layer, by_tokens in contents["tiles"].items()
             }
         fault = f"is stale (its {changed[0]} version is {contents[changed[0]]})"

@@ -1,41 +1,47 @@
 """Remembers checked calls by their form, so that a later one needs no checks and no choices.
 
-A form is the weight's, the fingerprints of x, residual, out and bias, and the options. A call with
-a known form has a launcher. One that differs only in its number of rows gets one from the plan.
+A form is the weight's, the fingerprints of the arrays that have a row per token (x first), and then
+those of the others and the options. A call with a known form has a launcher. One that differs only
+in its number of rows gets one from the plan.
 """
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from mixgemm.arrays import Array, view_of
+from mixgemm.arrays import Array, View, view_of
 from mixgemm.arrays.quantized_activations import QuantizedActivations, storage_of
 from mixgemm.dispatch import tuned
-from mixgemm.dispatch.call import MAX_ROWS, Call
+from mixgemm.dispatch.call import MAX_ROWS
+from mixgemm.gpu.expert_launchers import PlannedExperts
 from mixgemm.gpu.launchers import Launcher, PlannedCall
 
 Form = tuple[Any, ...]
+Planned = PlannedCall | PlannedExperts
+Rows = Sequence[tuple[Array, View | None]]  # arrays and their matrices, with out last
 
 LAUNCHERS: dict[Form, Launcher] = {}
 FINGERPRINTS: dict[type, Callable[[Any], Form]] = {}  # by the type of an argument
 
-_plans: dict[Hashable, PlannedCall] = {}  # by a form without its rows
+_plans: dict[Hashable, Planned] = {}  # by a form without its rows
 _MAX_ENTRIES = 1 << 14
 
 
-def remember(form: Form | None, call: Call, planned: PlannedCall, launcher: Launcher) -> None:
-    """`form` is None the first time that a type is met; this teaches it for the next call."""
-    for array in _plain(call.x), call.bias, call.residual, call.out:
+def remember(
+    form: Form | None, planned: Planned, launcher: Launcher, arrays: Sequence[Array], rows: Rows
+) -> None:
+    """`form` is None the first time that a type is met; `arrays` teach it for the next call."""
+    for array in arrays:
         if array is not None:
-            FINGERPRINTS[type(array)] = call.framework.fingerprint
+            FINGERPRINTS[type(array)] = planned.framework.fingerprint
     if form is not None:
         _store(LAUNCHERS, form, launcher)
-        if (key := _without_rows(form)) and _has_true_row_strides(call, planned):
+        if (key := _without_rows(form, len(rows))) and _has_true_row_strides(rows):
             _store(_plans, key, planned)
 
 
-def launcher_for_other_rows(form: Form) -> Launcher | None:
-    planned, leading = _plans.get(_without_rows(form)), form[1][0][:-1]
+def launcher_for_other_rows(form: Form, row_arrays: int = 3) -> Launcher | None:
+    planned, leading = _plans.get(_without_rows(form, row_arrays)), form[1][0][:-1]
     if planned is None or not 0 < math.prod(leading) <= MAX_ROWS:
         return None
     launcher = planned.launcher(leading)
@@ -54,10 +60,10 @@ def _store(entries: dict[Any, Any], key: Hashable, value: object) -> None:
     entries[key] = value
 
 
-def _without_rows(form: Form) -> Hashable:
-    """None unless x, residual and out have the same leading dimensions, and evenly spaced rows."""
+def _without_rows(form: Form, row_arrays: int) -> Hashable:
+    """None unless those arrays have the same leading dimensions, and evenly spaced rows."""
     leading, arrays = form[1][0][:-1], list[Hashable]()
-    for fingerprint in form[1:4]:
+    for fingerprint in form[1 : 1 + row_arrays]:
         if fingerprint is None:
             arrays.append(None)
             continue
@@ -68,22 +74,17 @@ def _without_rows(form: Form) -> Hashable:
             if shape[axis] > 1 and strides[axis] != strides[-2] * math.prod(leading[axis + 1 :]):
                 return None
         arrays.append((shape[-1], strides[-2:], fingerprint[2:]))
-    return form[0], *arrays, form[4:]
+    return form[0], *arrays, form[1 + row_arrays :]
 
 
-def _has_true_row_strides(call: Call, planned: PlannedCall) -> bool:
+def _has_true_row_strides(rows: Rows) -> bool:
     """A single row may have any stride, which the plan ignores but more rows would follow."""
-    x, _, residual, out = planned.matrices
+    out = rows[-1][1]
     if out is not None and abs(out.strides[0]) < out.shape[1] * out.itemsize:
         return False
-    pairs = zip((_plain(call.x), call.residual, call.out), (x, residual, out), strict=True)
     return all(
-        rows is None or view_of(array).strides[-2] == rows.strides[0] for array, rows in pairs
+        matrix is None or view_of(array).strides[-2] == matrix.strides[0] for array, matrix in rows
     )
-
-
-def _plain(x: Array | QuantizedActivations) -> Array:
-    return storage_of(x)[0] if isinstance(x, QuantizedActivations) else x
 
 
 def _fingerprint_codes(xq: QuantizedActivations) -> Form:

@@ -114,16 +114,11 @@ def _alias_test(matrices: Matrices, m: int, weight_bytes: int) -> Callable[..., 
     """Tells from their addresses alone that out is apart from the inputs, or is the residual."""
     x, bias, residual, out = matrices
     if out is None:
-        return _always
-    out_start, out_end = _span(out, m)
-
-    def near(start: int, end: int) -> range:
-        """The distances from an array's address to out's at which their spans meet."""
-        return range(start - out_end + 1, end - out_start)
-
-    near_x, near_weight = near(*_span(x, m)), near(0, weight_bytes)
-    near_bias = range(0) if bias is None else near(*_span(bias, 1))
-    near_residual = range(0) if residual is None else near(*_span(residual, m))
+        return always
+    out_span = span(out, m)
+    near_x, near_weight = near(span(x, m), out_span), near((0, weight_bytes), out_span)
+    near_bias = range(0) if bias is None else near(span(bias, 1), out_span)
+    near_residual = range(0) if residual is None else near(span(residual, m), out_span)
     alike = residual is not None and residual[1:] == out[1:]
     return lambda out, x, weight, bias, residual: (
         not (
@@ -135,11 +130,16 @@ def _alias_test(matrices: Matrices, m: int, weight_bytes: int) -> Callable[..., 
     )
 
 
-def _always(*addresses: int) -> bool:
+def always(*addresses: object) -> bool:
     return True
 
 
-def _span(matrix: View, rows: int) -> tuple[int, int]:
+def near(array: tuple[int, int], out: tuple[int, int]) -> range:
+    """The distances from an array's address to out's at which their spans meet."""
+    return range(array[0] - out[1] + 1, array[1] - out[0])
+
+
+def span(matrix: View, rows: int) -> tuple[int, int]:
     """The first byte of so many rows and the one past the last, counted from their address."""
     down, across = (rows - 1) * matrix.strides[0], (matrix.shape[1] - 1) * matrix.strides[1]
     return min(down, 0) + min(across, 0), max(down, 0) + max(across, 0) + matrix.itemsize

@@ -8,6 +8,9 @@ from mixgemm.arrays.quantized_activations import QuantizedActivations
 from mixgemm.cpu import experts as cpu_experts
 from mixgemm.dispatch import Tile
 from mixgemm.dispatch.expert_calls import check_grouped_call, check_moe_call
+from mixgemm.gpu import experts as gpu_experts
+from mixgemm.gpu.call_cache import FINGERPRINTS, LAUNCHERS, Form, launcher_for_other_rows
+from mixgemm.gpu.launchers import Launcher
 from mixgemm.ops.linear import hand_back
 from mixgemm.weights.experts import QuantizedExperts
 
@@ -33,9 +36,18 @@ def grouped_linear(
     `ends` is int32 [E] and `bias` is [E, N]. Each end is clamped between the previous one and M,
     and rows past the last end get zeros before the residual. The options are those of `linear`.
     """
+    options = activation, gated, out_dtype, quantize_input, batch_invariant, tile
+    form, launcher = _recall((experts,), (x, residual, out), (ends, bias), options)
+    if launcher is not None:
+        arrays = *gpu_experts.codes_and_scales(x), ends, bias, residual
+        if (result := launcher((experts._pointer,), arrays, out, stream)) is not None:
+            return result
+
+    given = {"x": x, "ends": ends, "bias": bias, "residual": residual}
+    inputs, form = _adopted(given, form, stream)
     call = check_grouped_call(
         experts=experts,
-        **_adopted(stream, x=x, ends=ends, bias=bias, residual=residual),
+        **inputs,
         activation=activation,
         gated=gated,
         out_dtype=out_dtype,
@@ -45,7 +57,9 @@ def grouped_linear(
         out=out,
         stream=stream,
     )
-    return _finish(_backend(experts).run_grouped(call), x, out, stream)
+    on_cpu = experts.device == "cpu"
+    result = cpu_experts.run_grouped(call) if on_cpu else gpu_experts.run_grouped(call, form)
+    return _finish(result, x, out, stream)
 
 
 def moe(
@@ -71,30 +85,58 @@ def moe(
     `gate_up`'s channels, and its `activation` is "silu", "gelu", "gelu_tanh" or "swiglu_oai"
     (gpt-oss's). An id outside [0, E) adds nothing. The other options are those of `linear`.
     """
+    rows, biases = (x, expert_ids, expert_weights, residual, out), (gate_up_bias, down_bias)
+    options = activation, quantize_input, batch_invariant
+    form, launcher = _recall((gate_up, down), rows, biases, options)
+    if launcher is not None:
+        arrays = x, expert_ids, expert_weights, *biases, residual
+        if (result := launcher((gate_up._pointer, down._pointer), arrays, out, stream)) is not None:
+            return result
+
+    given = {"x": x, "expert_ids": expert_ids, "expert_weights": expert_weights}
+    given |= {"gate_up_bias": gate_up_bias, "down_bias": down_bias, "residual": residual}
+    inputs, form = _adopted(given, form, stream)
     call = check_moe_call(
         gate_up=gate_up,
         down=down,
-        **_adopted(stream, x=x, expert_ids=expert_ids, expert_weights=expert_weights),
-        **_adopted(stream, gate_up_bias=gate_up_bias, down_bias=down_bias, residual=residual),
+        **inputs,
         activation=activation,
         quantize_input=quantize_input,
         batch_invariant=batch_invariant,
         out=out,
         stream=stream,
     )
-    return _finish(_backend(down).run_moe(call), x, out, stream)
+    result = cpu_experts.run_moe(call) if down.device == "cpu" else gpu_experts.run_moe(call, form)
+    return _finish(result, x, out, stream)
 
 
-def _backend(experts: QuantizedExperts) -> Any:
-    if experts.device == "cpu":
-        return cpu_experts
-    from mixgemm.gpu import experts as gpu_experts
+def _recall(
+    stacks: tuple[QuantizedExperts, ...],
+    rows: tuple[Array, ...],
+    others: tuple[Array, ...],
+    options: tuple[object, ...],
+) -> tuple[Form | None, Launcher | None]:
+    """A call of the same form as an earlier one needs no checks and no choices."""
+    try:
+        form = (
+            tuple([stack._form for stack in stacks]),
+            *[
+                None if array is None else FINGERPRINTS[type(array)](array)
+                for array in rows + others
+            ],
+            options,
+        )
+        return form, LAUNCHERS.get(form) or launcher_for_other_rows(form, len(rows))
+    except (AttributeError, KeyError, RuntimeError, TypeError):
+        return None, None
 
-    return gpu_experts
 
-
-def _adopted(stream: object, **arrays: Array) -> dict[str, Array]:
-    return {name: adopt(array, name, stream) for name, array in arrays.items()}
+def _adopted(
+    given: dict[str, Array], form: Form | None, stream: object
+) -> tuple[dict[str, Array], Form | None]:
+    """The arrays that the backends take. If any is a copy, the form no longer describes them."""
+    inputs = {name: adopt(array, name, stream) for name, array in given.items()}
+    return inputs, form if all(inputs[name] is given[name] for name in given) else None
 
 
 def _finish(result: Array, x: Array, out: Array | None, stream: object) -> Array:

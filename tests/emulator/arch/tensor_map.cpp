@@ -16,13 +16,13 @@ TensorMap make_tensor_map(const void* data, int element_bytes,
   require(data && reinterpret_cast<uintptr_t>(data) % 16 == 0, "an array aligned to 16 bytes");
   require(element_bytes == 1 || element_bytes == 2 || element_bytes == 4,
           "elements of 1, 2 or 4 bytes");
-  require(axes.size() == 2 || axes.size() == 3, "two or three axes");
+  require(axes.size() >= 2 && axes.size() <= 4, "two to four axes");
   emulator::Tensor tensor{.data = static_cast<uint8_t*>(const_cast<void*>(data)),
                           .rank = 0,
                           .element_bytes = element_bytes,
                           .swizzle = swizzle,
-                          .box = {1, 1, 1},
-                          .sizes = {1, 1, 1}};
+                          .box = {1, 1, 1, 1},
+                          .sizes = {1, 1, 1, 1}};
   for (const auto& [size, stride, box] : axes) {
     const int axis = tensor.rank++;
     require(size >= 1 && size <= int64_t{1} << 32, "sizes from 1 to 2^32");

@@ -71,6 +71,14 @@ void tma_load(void* to, const TensorMap& map, int x, int y, int z, uint64_t* bar
   start_load(to, box_at(to, map, 3, x, y, z), barrier);
 }
 
+void tma_load(void* to, const TensorMap& map, int x, int y, int z, int w, uint64_t* barrier, bool) {
+  emulator::TensorBox box = box_at(to, map, 4, x, y, z);
+  if (box.tensor.box[3] != 1 || w < 0 || w >= box.tensor.sizes[3])
+    fail("only boxes that take one existing element of a fourth axis are modelled");
+  box.tensor.data += w * box.tensor.strides[3];
+  start_load(to, box, barrier);
+}
+
 void fence_async_proxy() { emulator::require_hopper("fence.proxy.async"); }
 
 // The box may be read at any time up to the wait. It is read now, and must be the same then.

@@ -5,15 +5,15 @@
 
 namespace mixgemm::emulator {
 
-// Axes beyond the rank have a size and a box of one.
+// Axes beyond the rank have a size and a box of one. The fourth always has a box of one.
 struct Tensor {
   uint8_t* data;
   int rank;  // 0 in a tensor map that was never made
   int element_bytes;
   int swizzle;
-  int box[3];
-  int64_t sizes[3];
-  int64_t strides[3];
+  int box[4];
+  int64_t sizes[4];
+  int64_t strides[4];
 
   int box_bytes() const { return box[0] * box[1] * box[2] * element_bytes; }
 };
