@@ -124,6 +124,11 @@ def test_the_rounding_of_activations_is_offered_or_warned_of(name, mode):
     assert len(caught) == (mode != layer.quantize_input)
 
 
+def test_inspect_names_the_rounding_that_is_asked_for(capsys):
+    assert main(["inspect", str(MODELS / "ct_fp8_block")]) == 0
+    assert "asks for quantize_input: fp8_block128\n" in capsys.readouterr().out
+
+
 def put(part, value):
     return lambda tensors: tensors.update({f"{DOWN}.{part}": value})
 

@@ -17,6 +17,7 @@ from transformers import (
 
 from mixgemm.arrays.torch_arrays import TORCH
 from mixgemm.checkpoints.checkpoint import Checkpoint
+from mixgemm.checkpoints.gguf_header import read_header
 from mixgemm.checkpoints.gguf_models import first_part
 from mixgemm.torch.gguf.architectures import architecture_of
 from mixgemm.torch.gguf.config import read_config
@@ -59,9 +60,14 @@ def prepare(checkpoint: Checkpoint, options: dict[str, Any]) -> tuple[Checkpoint
 
 def read_tokenizer(file: Path) -> Any:
     """transformers would prefer any tokenizer beside the file, so it is shown the file alone."""
+    first = first_part(file).absolute()
+    metadata = read_header(first, with_text=True).metadata
+    # Older releases of transformers skip this key. Its default is llama.cpp's.
+    is_sentencepiece = metadata.get("tokenizer.ggml.model") == "llama"
+    adds_bos = metadata.get("tokenizer.ggml.add_bos_token", is_sentencepiece)
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, file.name).symlink_to(first_part(file).absolute())
-        return AutoTokenizer.from_pretrained(folder, gguf_file=file.name)
+        Path(folder, file.name).symlink_to(first)
+        return AutoTokenizer.from_pretrained(folder, gguf_file=file.name, add_bos_token=adds_bos)
 
 
 def _final_tokens(metadata: Mapping[str, Any]) -> list[int]:

@@ -23,13 +23,17 @@ def llama(**sizes):
     return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
 
 
-def write_expected(folder, weights, **sizes):
+def write_expected(folder, weights, round_inputs=None, **sizes):
     """`weights` has the tool's float32 values of every quantized layer."""
     model = llama(**sizes).float()
     for name, values in weights.items():
         model.get_submodule(name).weight.data = values
     kept = {name: values.numpy() for name, values in weights.items() if name.endswith(KEPT)}
     np.savez_compressed(folder / "expected.npz", logits=model(TOKENS).logits.numpy(), **kept)
+    if round_inputs:
+        for name in weights:
+            model.get_submodule(name).register_forward_pre_hook(lambda _, x: round_inputs(*x))
+        np.save(folder / "logits_with_rounded_inputs.npy", model(TOKENS).logits.numpy())
     (folder / "generation_config.json").unlink(missing_ok=True)
 
 
@@ -74,6 +78,7 @@ def calibrate(layer):
 def compressed_tensors(folder, **targets):
     from compressed_tensors import ModelCompressor, quantization
     from compressed_tensors.compressors import mx_utils, nvfp4, pack_quantized
+    from compressed_tensors.quantization.lifecycle import forward
 
     model = llama()
     config = quantization.QuantizationConfig(config_groups=targets, ignore=["lm_head"])
@@ -105,7 +110,13 @@ def compressed_tensors(folder, **targets):
         weights[name] = quantization.dequantize(
             codes.float(), scales.float(), args=args, global_scale=factor, dtype=torch.float32
         )
-    write_expected(folder, weights)
+
+    def round_inputs(x):
+        return forward.forward_quantize(
+            layer, x, "input", layer.quantization_scheme.input_activations
+        )
+
+    write_expected(folder, weights, round_inputs if folder.name == "ct_fp8_dynamic" else None)
 
 
 def modelopt(folder, preset, attention=None, cache=None, sizes=None):
