@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from problems import BF16, DEVICES, E4M3, E8M0, OTHER_FORMATS, gaussian, values_of
+from problems import BF16, DEVICES, E4M3, E8M0, OTHER_FORMATS, Answer, gaussian, values_of
 
 import mixgemm as mg
 from mixgemm.cli import main
@@ -51,6 +51,19 @@ def test_every_channel_keeps_its_accuracy_whatever_its_scales(device, dtype, bou
     by_channel = np.linalg.norm(errors, axis=0) / np.linalg.norm(expected, axis=0)
     assert np.sqrt(np.mean(by_channel**2)) <= bound
     assert by_channel.max() <= 2 * bound  # One channel has only 16 samples.
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", ["mxfp4", "fp8_block", "q4_k"])
+def test_shards_that_cut_groups_multiply(device, name):
+    rng = np.random.default_rng(0)
+    arguments = OTHER_FORMATS[name](rng, 21, 480)
+    arguments["scales"][0] = 0 if name != "mxfp4" else 2.0**-127
+    qw = mg.QuantizedWeight.from_codes(**arguments, device=device)
+    for world_size in 2, 7:
+        w = np.array_split(values_of(**arguments), world_size, axis=1)[1]
+        x = gaussian(rng, 2, w.shape[1])
+        Answer(x, w).check(mg.linear(x, qw.shard(1, world_size, axis=1)))
 
 
 @pytest.mark.parametrize("format", FLOAT_FORMATS)

@@ -41,7 +41,8 @@ def code_name(code_type: str, bits: int) -> str:
 def code_values(code_type: str) -> HostArray:
     """The float32 value of each bit pattern of a float code."""
     code = FLOAT_CODES[code_type]
-    return np.arange(1 << code.bits, dtype=np.uint8).view(code.dtype).astype(np.float32)
+    patterns: HostArray = np.arange(1 << code.bits, dtype=np.uint8).view(code.dtype)
+    return patterns.astype(np.float32)
 
 
 def round_to_codes(values: HostArray, code_type: str) -> HostArray:

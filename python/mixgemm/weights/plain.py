@@ -79,11 +79,13 @@ class PlainWeight:
 
         if self.two_level:
             return self.with_one_level(NUMPY).dequantize()
-        values: HostArray
-        if self.code_type != "int":
-            values = code_values(self.code_type).take(self.codes)
-        else:
-            values = self.codes.astype(np.float32)
+        is_int = self.code_type == "int"
+        values: HostArray = (
+            self.codes.astype(np.float32)
+            if is_int
+            else code_values(self.code_type).take(self.codes)
+        )
+        if is_int:
             usual = default_zero(self.bits, self.offsets)
             values -= usual if self.zeros is None else per_column(self.zeros)
         if self.scales is not None:
@@ -91,7 +93,7 @@ class PlainWeight:
         if self.offsets is not None:
             values += per_column(self.offsets)
         if self.global_scale is not None:
-            values *= self.global_scale
+            values *= per_column(self.global_scale)
         return values
 
     def with_one_level(self, framework: Framework) -> "PlainWeight":
