@@ -25,7 +25,7 @@ pytestmark = pytest.mark.skipif(bool(compiler_problem(90)), reason=str(compiler_
 def test_nothing_spills_serializes_or_races(kernel_name, tmp_path):
     kernel = all_kernels()[kernel_name]
     family = kernel.spec.family
-    for capability in {"wgmma": [90], "mma": [80]}.get(family, [80, 90]):
+    for capability in [90] if kernel.needs_hopper else [80] if family == "mma" else [80, 90]:
         code, warnings = compile_kernel(kernel, capability)
         assert warnings == ""
     (cubin := tmp_path / "kernel.cubin").write_bytes(code)
