@@ -14,6 +14,7 @@ struct GroupScales : ScalesTraits {
   static constexpr int kMaxRecordBytes = kStripChannels * (sizeof(Scale) + Zeros);
   static constexpr bool kGroupsDivideAtoms = Depth == kSmallGroupDepth;
   static constexpr bool kHasZeroBytes = Zeros;
+  static constexpr bool kFloat32Scales = sizeof(Scale) == 4;
   static constexpr bool kDecodedOncePerQuad = Depth == kStepDepth && !Zeros;
 
   static constexpr bool accepts(const PackedWeight& weight) {

@@ -10,8 +10,8 @@
 #include "threadblock/block_reduction.cuh"
 #include "threadblock/prefetch.cuh"
 #include "threadblock/quantize_tokens.cuh"
+#include "warp/direct_bytes.cuh"
 #include "warp/direct_float.cuh"
-#include "warp/direct_int8.cuh"
 
 namespace mixgemm {
 
@@ -108,7 +108,7 @@ struct StreamingKernel {
 
 template <class Config>
 using DirectProduct =
-    Select<Config::Input::kQuantized, DirectInt8Product<Config>, DirectFloatProduct<Config>>;
+    Select<Config::Input::kQuantized, DirectByteProduct<Config>, DirectFloatProduct<Config>>;
 
 template <class Config>
 using DecodeKernel = StreamingKernel<Config, DirectProduct<Config>>;

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "arch/mma.cuh"
+#include "warp/byte_scaler.cuh"
 #include "warp/dequantizer.cuh"
-#include "warp/int8_scaler.cuh"
 #include "warp/stage_view.cuh"
 
 namespace mixgemm {
@@ -161,7 +161,7 @@ class StagedInt8Product {
   }
 
   TokenLoader tokens_;
-  Int8Scaler<Config> scalers_[kStrips];
+  ByteScaler<Config> scalers_[kStrips];
   typename Config::Input::Accumulators dots_[kStrips][kTiles] = {};
   Int4 code_sums_[kTiles] = {};
 };

@@ -4,8 +4,8 @@
 
 #include "arch/tma.cuh"
 #include "arch/wgmma.cuh"
+#include "warp/byte_scaler.cuh"
 #include "warp/dequantizer.cuh"
-#include "warp/int8_scaler.cuh"
 #include "warp/stage_view.cuh"
 
 namespace mixgemm {
@@ -87,12 +87,17 @@ __device__ inline void multiply_floats(WarpgroupAccumulators<Config>& accumulato
 }
 
 template <class Config>
-class WarpgroupInt8Product {
+class WarpgroupByteProduct {
   static_assert(Config::kWarpDepth == kChunkDepth, "a warpgroup takes one panel of each stage");
   static_assert(!Config::kFineGroups || Config::Scales::kMinGroupDepth == kSmallGroupDepth,
                 "a wgmma is 32 columns deep");
   static constexpr int kStrips = kWgmmaWarpStrips<Config>;
   using Codes = AtomCodes<Config::kBits>;
+  // Token scales and float32 weight scales are first used while draining. Their loads from the
+  // stage are known to be complete only once the next wgmma has overwritten what they were
+  // multiplied with.
+  static constexpr bool kReleasesLate =
+      Config::Input::kBlockScales || Config::Scales::kFloat32Scales;
 
  public:
   // One int32 accumulator runs through all of K.
@@ -136,14 +141,12 @@ class WarpgroupInt8Product {
       for (int atom = 0; atom < kChunkAtoms; ++atom) unpack(weights + 2 * atom, codes[atom]);
       issue_batch<typename Config::Element>(dots_, weights, arch::panel_descriptor(stage.panel()),
                                             false);
-      // The token scales are read from the stage while draining. Those loads are known to be
-      // complete only once the next wgmma has overwritten what they were multiplied with.
-      if constexpr (Config::Input::kBlockScales) reader.release_previous();
+      if constexpr (kReleasesLate) reader.release_previous();
       finish_products(dots_);
-      if constexpr (!Config::Input::kBlockScales) reader.release();
+      if constexpr (!kReleasesLate) reader.release();
       drain(accumulators, [&](int tile) { return stage.token_scales(tile); });
     }
-    if constexpr (Config::Input::kBlockScales) {
+    if constexpr (kReleasesLate) {
       arch::fence_async_proxy();
       reader.release_previous();
     }
@@ -198,7 +201,7 @@ class WarpgroupInt8Product {
     }
   }
 
-  Int8Scaler<Config> scalers_[kStrips];
+  ByteScaler<Config> scalers_[kStrips];
   WarpgroupAccumulators<Config, typename Config::Input::Accumulators> dots_ = {};
 };
 
@@ -210,15 +213,15 @@ __device__ inline void multiply_stages(WarpgroupAccumulators<Config>& accumulato
     arch::pin(accumulators);
     multiply_floats<Config>(accumulators, reader, weight, first_strip);
   } else if constexpr (Config::kFineGroups) {
-    WarpgroupInt8Product<Config> product;
+    WarpgroupByteProduct<Config> product;
     if (weight.group_size == kAtomDepth)
       product.template multiply_small_groups<2>(accumulators, reader);
     else
       product.template multiply_small_groups<1>(accumulators, reader);
   } else if constexpr (Config::kDrainsEachChunk) {
-    WarpgroupInt8Product<Config>().multiply_groups(accumulators, reader);
+    WarpgroupByteProduct<Config>().multiply_groups(accumulators, reader);
   } else {
-    WarpgroupInt8Product<Config>().multiply_whole(accumulators, reader);
+    WarpgroupByteProduct<Config>().multiply_whole(accumulators, reader);
   }
 }
 

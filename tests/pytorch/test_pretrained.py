@@ -114,7 +114,13 @@ def test_quantizes_a_float_checkpoint(device, tmp_path):
 
 @pytest.mark.parametrize("save", [save_pretrained, lambda model, path: model.save_pretrained(path)])
 @pytest.mark.parametrize(
-    "options", [{"symmetric": False}, {"skip": ()}, {"bits": 8, "quantize_input": "int8_row"}]
+    "options",
+    [
+        {"symmetric": False},
+        {"skip": ()},
+        {"bits": 8, "quantize_input": "int8_row"},
+        {"format": "fp8", "quantize_input": "fp8_block128"},
+    ],
 )
 def test_saving_round_trips(device, save, options, tmp_path):
     model = tiny_model(tie_word_embeddings=True).bfloat16()

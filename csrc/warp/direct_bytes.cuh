@@ -2,8 +2,8 @@
 // activations are in global memory, or in shared memory if the block quantized them itself.
 #pragma once
 
+#include "warp/byte_scaler.cuh"
 #include "warp/dequantizer.cuh"
-#include "warp/int8_scaler.cuh"
 #include "warp/weight_stream.cuh"
 
 namespace mixgemm {
@@ -51,7 +51,7 @@ class TokenScales {
 };
 
 template <class Config>
-class DirectInt8Product {
+class DirectByteProduct {
   static_assert(!Config::kFineGroups || Config::Scales::kMinGroupDepth == kSmallGroupDepth,
                 "each MMA here draws on a whole atom, or half of one");
   static constexpr int kStrips = kWarpStrips<Config>;
@@ -67,7 +67,7 @@ class DirectInt8Product {
 
   Float4 accumulators[kStrips][kTiles] = {};
 
-  __device__ DirectInt8Product(const PackedWeight& weight, int) : format_(weight.format) {}
+  __device__ DirectByteProduct(const PackedWeight& weight, int) : format_(weight.format) {}
 
   __device__ void bind(const Activations& x, const WorkTile& work) {
 #pragma unroll
@@ -103,13 +103,13 @@ class DirectInt8Product {
       for (int s = 0; s < kStrips; ++s)
 #pragma unroll
         for (int i = 0; i < kTiles; ++i)
-          Int8Scaler<Config>().add(accumulators[s][i], dots_[s][i], {}, {1, 1});
+          ByteScaler<Config>().add(accumulators[s][i], dots_[s][i], {}, {1, 1});
     }
   }
 
  private:
   __device__ void multiply_chunk(const WeightChunk<Config>& weights, const Inputs& x, int s) {
-    Int8Scaler<Config> scaler;
+    ByteScaler<Config> scaler;
     scaler.set_group(weights.records[s][0], format_);
 #pragma unroll
     for (int step = 0; step < kChunkSteps; step += 2) {
@@ -132,12 +132,12 @@ class DirectInt8Product {
   // MMAs run once for each half, with zeros for the other half's activations.
   __device__ void multiply_small_groups(const WeightChunk<Config>& weights, const Inputs& x, int s,
                                         int a) {
-    Int8Scaler<Config> scaler;
+    ByteScaler<Config> scaler;
     scaler.set_group(weights.records[s][a], format_);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const uint32_t keep = lane_in_quad() / 2 == half ? ~0u : 0u;
-      const Int8Scaler<Config> group = scaler.of_lane(2 * half);
+      const ByteScaler<Config> group = scaler.of_lane(2 * half);
 #pragma unroll
       for (int i = 0; i < kTiles; ++i) {
         typename Config::Input::Accumulators dots = {};
@@ -191,7 +191,7 @@ class Dp4aProduct {
   __device__ void multiply(const WeightChunk<Config>& weights, const Inputs& x) {
 #pragma unroll
     for (int s = 0; s < kStrips; ++s) {
-      Int8Scaler<Config> scaler;
+      ByteScaler<Config> scaler;
 #pragma unroll
       for (int a = 0; a < kChunkAtoms; ++a) {
         if (Config::kFineGroups || a == 0) scaler.set_group(weights.records[s][a], format_);
@@ -218,7 +218,7 @@ class Dp4aProduct {
 #pragma unroll
     for (int s = 0; s < kStrips; ++s) {
       if constexpr (!Config::kDrainsEachChunk)
-        Int8Scaler<Config>().add(accumulators[s][0], dots_[s], {}, {1, 1});
+        ByteScaler<Config>().add(accumulators[s][0], dots_[s], {}, {1, 1});
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         accumulators[s][0][i] += arch::shuffle_xor(accumulators[s][0][i], 1);

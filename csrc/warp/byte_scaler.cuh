@@ -11,7 +11,7 @@ namespace mixgemm {
 inline constexpr uint32_t kFourOnes = 0x01010101;
 
 template <class Config>
-class Int8Scaler {
+class ByteScaler {
   using Scales = typename Config::Scales;
   using Codes = AtomCodes<Config::kBits>;
   // See E4m3Input::mma.
@@ -48,8 +48,8 @@ class Int8Scaler {
   }
 
   // A scaler for the group that this lane of each quad has. The whole warp calls it.
-  __device__ Int8Scaler of_lane(int lane) const {
-    Int8Scaler other;
+  __device__ ByteScaler of_lane(int lane) const {
+    ByteScaler other;
 #pragma unroll
     for (int half = 0; half < 2; ++half)
       other.scales_[half] =
