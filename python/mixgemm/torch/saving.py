@@ -61,7 +61,8 @@ def _stand_ins(model: Any, weights: dict[str, QuantizedWeight]) -> State:
 def _layers_in(key: str, labels: Tensor, sources: dict[int, QuantizedWeight]) -> State:
     """A stored stack becomes a layer per expert. ValueError for what could not be loaded again."""
     name = key.removesuffix(".weight")
-    if name != key and labels.shape[1:] == (1,):
+    # Older releases of transformers squeeze an expert's labels as they take a stack apart.
+    if name != key and labels.shape[1:] in ((1,), ()):
         return {name: labels}
     if labels.ndim == 3:
         experts = labels.flatten(1)[..., None]
