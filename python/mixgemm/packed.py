@@ -3,6 +3,8 @@
 Importing this needs PyTorch, and not transformers.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -84,7 +86,5 @@ def moe(
     """`mixgemm.moe` on two pairs that `pack` returned, as one op."""
     tensors = expert_ids, expert_weights, gate_up_bias, down_bias
     is_plain = is_plain_call(x, gate_up[0], down[0], *tensors, residual)
-    result: Tensor = (run_moe if is_plain else torch_ops.moe)(
-        x, *gate_up, *down, *tensors, activation, residual, quantize_input, batch_invariant
-    )
-    return result
+    run: Callable[..., Tensor] = run_moe if is_plain else torch_ops.moe
+    return run(x, *gate_up, *down, *tensors, activation, residual, quantize_input, batch_invariant)

@@ -53,11 +53,12 @@ class _Expert:
     def __init__(
         self, call: Operation, experts: QuantizedExperts, biases: Array | None, index: int
     ) -> None:
-        self._operands = experts[index], None if biases is None else to_numpy(biases)[index]
-        self._options = {"batch_invariant": call.batch_invariant, "out_dtype": "float32"}
+        self._weight, self._invariant = experts[index], call.batch_invariant
+        self._bias = None if biases is None else to_numpy(biases)[index]
 
     def __call__(self, x: HostArray, activation: str | None, **options: Any) -> HostArray:
-        call = check_call(x, *self._operands, **self._options | options)
+        options.update(batch_invariant=self._invariant, out_dtype="float32")
+        call = check_call(x, self._weight, self._bias, **options)
         return np.asarray(product.run(replace(call, activation=activation)))
 
 

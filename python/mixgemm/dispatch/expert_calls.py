@@ -61,7 +61,7 @@ def check_grouped_call(
     if activation == CLAMPED_GATE and not dense.gated:
         raise ValueError(f"activation={activation!r} is a gate; pass gated=True")
     framework_of(ends, "ends")
-    fields = vars(dense) | {"bias": bias, "activation": activation}
+    fields: dict[str, Any] = vars(dense) | {"bias": bias, "activation": activation}
     call = GroupedCall(**fields, experts=experts, ends=ends)
     inputs = {
         "experts": view_of(stack_of(experts)[0]),
@@ -99,9 +99,9 @@ def check_moe_call(
         raise ValueError(f"expert_ids has shape {routing}; it may hold at most {MAX_ROWS} ids")
     framework_of(expert_weights, "expert_weights")
     shared = {name: getattr(first, name) for name in Operation.__dataclass_fields__}
-    shape = (*tokens, down.shape[1])
+    shared.update(activation=activation, residual=residual, out=out, shape=(*tokens, down.shape[1]))
     call = MoeCall(
-        **shared | {"activation": activation, "residual": residual, "out": out, "shape": shape},
+        **shared,
         gate_up=gate_up,
         down=down,
         expert_ids=expert_ids,

@@ -50,7 +50,7 @@ class QuantMixture(nn.Module):
             self.expand()
         load(self, state_dict, prefix, *others)
 
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+    def __reduce_ex__(self: Any, protocol: Any) -> tuple[Any, ...]:
         """The class is made at run time, so a pickle names its bases."""
         return blank_mixture, type(self).__bases__, self.__getstate__()
 
@@ -99,12 +99,12 @@ class OlderGraniteMoe(QuantMixture):
 
 
 @cache
-def quantized_class(kind: type[QuantMixture], float_class: type[nn.Module]) -> Any:
+def quantized_class(kind: type, float_class: type) -> Any:
     members = {"float_class": float_class, "__module__": __name__}
     return type(f"Quant{float_class.__name__}", (kind, float_class), members)
 
 
-def blank_mixture(kind: type[QuantMixture], float_class: type[nn.Module]) -> Any:
+def blank_mixture(kind: type, float_class: type) -> Any:
     """Pickles name this function."""
     return object.__new__(quantized_class(kind, float_class))
 

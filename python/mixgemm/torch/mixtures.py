@@ -49,7 +49,8 @@ class Mixture:
             stack = QuantStack(experts, order, attrgetter(path)(module).dtype)
             owner: Any = replace_attribute(module, path, stack.train(module.training))
             owner._is_hf_initialized = True  # transformers would fill the stack with random values.
-        module.__class__ = quantized_class(self.kind, type(module))
+        bases: tuple[type, type] = self.kind, module.__class__
+        module.__class__ = quantized_class(*bases)
         module.gate_activation, module.quantize_input = self.activation, quantize_input
 
 

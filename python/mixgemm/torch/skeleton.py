@@ -35,7 +35,7 @@ def roles_in_model(checkpoint: Checkpoint) -> dict[str, Role]:
             can_follow = conversion.at_most_transposes
             transposed = mixture.arrangement.transposed != _transposes(model, conversion, stored)
         else:
-            can_follow = reason or conversion.row_labels(model, shapes) is not None
+            can_follow = reason is None and conversion.row_labels(model, shapes) is not None
         reason = reason or (None if can_follow else Reason.REARRANGED)
         names += mixture.stacks if mixture else ()  # To skip one stack is to skip both.
         roles |= dict.fromkeys(conversion.sources, Role(reason, names, transposed))
