@@ -2,6 +2,7 @@
 
 import json
 import math
+import warnings
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from mixgemm.arrays import FLOAT8_TYPES, NUMPY, Array, HostArray
+from mixgemm.checkpoints import compressed_floats_writer
 from mixgemm.checkpoints.writer import CheckpointWriter
 from mixgemm.weights.bit_streams import pack_rows
 from mixgemm.weights.plain import PlainWeight
 from mixgemm.weights.weight import QuantizedWeight, plain_on_host
 
-_FORMAT = "pack-quantized"
 # A source's scales for its activations would contradict a config that quantizes only weights.
 _ACTIVATION_TENSORS = (".input_scale", ".input_zero_point")
 
@@ -29,20 +30,40 @@ class CompressedTensorsWriter(CheckpointWriter):
             raise ValueError(f"{self.path}: compressed-tensors needs a folder, for its config.json")
         self._layers_by_scheme: dict[str, list[str]] = defaultdict(list)
         self._float_layers = {"lm_head"}  # A tied head has no tensor of its own.
+        self._global_scales: dict[str, float] = {}
 
     def add_weight(self, name: str, weight: QuantizedWeight) -> None:
         try:
-            scheme, tensors = _encode(_as_4_or_8_bits(plain_on_host(weight)).arguments())
+            plain = plain_on_host(weight)
+            if plain.group_index is not None:
+                raise ValueError(
+                    "its groups are reordered (act-order), which the format has dropped"
+                )
+            if plain.code_type == "int":
+                scheme, tensors = _encode(_as_4_or_8_bits(plain).arguments())
+            else:
+                scheme, tensors = compressed_floats_writer.encode(plain)
         except ValueError as error:
             raise ValueError(f"compressed-tensors cannot hold {name!r}: {error}") from error
         self._add({f"{name}.{part}": tensor for part, tensor in tensors.items()})
         self._layers_by_scheme[json.dumps(scheme)].append(name)
+        if "weight_global_scale" in tensors:
+            self._check_merging(name, tensors["weight_global_scale"].item())
 
     def add_tensor(self, name: str, tensor: Array) -> None:
         if name.endswith(".weight") and tensor.ndim == 2:
             self._float_layers.add(name.removesuffix(".weight"))
         if not name.endswith(_ACTIVATION_TENSORS):
             super().add_tensor(name, tensor)
+
+    def _check_merging(self, name: str, global_scale: float) -> None:
+        first = compressed_floats_writer.merged_layers(name)[0]
+        if self._global_scales.setdefault(first, global_scale) != global_scale:
+            warnings.warn(
+                "projections that vLLM merges have different NVFP4 global scales, which its own "
+                "kernels get wrong; mixgemm quantize --to compressed-tensors makes them share one",
+                stacklevel=2,
+            )
 
     def _metadata(self) -> dict[str, str]:
         return {"format": "pt"}
@@ -55,9 +76,10 @@ class CompressedTensorsWriter(CheckpointWriter):
             embeddings = [name for name in names if "embed" in name.rpartition(".")[2]]
             targets = names if index else ["Linear", *embeddings]
             groups[f"group_{index}"] = {"targets": targets, **json.loads(scheme)}
+        formats = {group["format"] for group in groups.values()}
         return {
             "quant_method": "compressed-tensors",
-            "format": _FORMAT,
+            "format": formats.pop() if len(formats) == 1 else "mixed-precision",
             "quantization_status": "compressed",
             "config_groups": groups,
             "ignore": sorted(self._float_layers.difference(*self._layers_by_scheme.values())),
@@ -66,8 +88,6 @@ class CompressedTensorsWriter(CheckpointWriter):
 
 def _as_4_or_8_bits(plain: PlainWeight) -> PlainWeight:
     """The same values in the widths and scale types that the format's kernels read."""
-    if plain.code_type != "int":
-        raise ValueError(f"its codes are {plain.code_type}, and only integers are written")
     plain, bits = plain.with_one_level(NUMPY), 4 if plain.bits <= 4 else 8
     if plain.scales is not None and plain.scales.dtype.name in FLOAT8_TYPES:
         plain = replace(plain, scales=plain.scales.astype(np.float32))
@@ -80,8 +100,6 @@ def _encode(plain: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, HostArr
     """A layer's scheme and tensors. The format's bias on codes and zeros cancels ours."""
     if plain["offsets"] is not None:
         raise ValueError("its groups have offsets")
-    if plain["group_index"] is not None:
-        raise ValueError("its groups are reordered (act-order), which current releases reject")
     codes, bits, scales, zeros = (plain[key] for key in ("codes", "bits", "scales", "zeros"))
     n, k = codes.shape
     if scales is None:
@@ -104,7 +122,7 @@ def _encode(plain: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, HostArr
         "strategy": "group" if group_size else "channel",
         "group_size": group_size,
     }
-    return {"format": _FORMAT, "weights": weights}, tensors
+    return {"format": "pack-quantized", "weights": weights}, tensors
 
 
 def _whole_groups(k: int, group_size: int | None) -> tuple[int | None, HostArray]:

@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from mixgemm.arrays import FLOAT_TYPES, HostArray
 from mixgemm.checkpoints.checkpoint import Checkpoint
+from mixgemm.checkpoints.compressed_floats_writer import merged_layers, quantize_nvfp4
 from mixgemm.checkpoints.coverage import FloatWeight, Reason, Role, matches, report
 from mixgemm.checkpoints.messages import printable
 from mixgemm.checkpoints.stored import StoredTensor
@@ -104,13 +105,19 @@ def _layers_of(tensor: StoredTensor, transposed: bool) -> dict[str, HostArray]:
 
 
 def _quantized(
-    tensor: StoredTensor, w: HostArray, args: argparse.Namespace
+    tensor: StoredTensor, w: HostArray, source: Checkpoint, args: argparse.Namespace
 ) -> tuple[QuantizedWeight, float, str]:
     """The weight, its error, and a note to print after that."""
     from mixgemm.checkpoints.clipping import relative_error, search_clipping
 
     try:
-        weight = quantize(w, **options.scheme_of(args)._asdict(), device="cpu")
+        if (args.format, args.to) == ("nvfp4", "compressed-tensors"):
+            keys = (f"{name}.weight" for name in merged_layers(tensor.name.removesuffix(".weight")))
+            weight = quantize_nvfp4(
+                w, (source.tensors[key] for key in keys if key in source.tensors)
+            )
+        else:
+            weight = quantize(w, **options.scheme_of(args)._asdict(), device="cpu")
     except ValueError as error:
         raise tensor.error(f"cannot be quantized: {error}") from error
     unclipped = relative_error(w, weight)
@@ -145,7 +152,7 @@ def run(args: argparse.Namespace) -> None:
         if tensor.name in chosen:
             for name, w in _layers_of(tensor, roles[tensor.name].transposed).items():
                 label = printable(name)
-                layers[name], errors[label], note = _quantized(tensor, w, args)
+                layers[name], errors[label], note = _quantized(tensor, w, source, args)
                 tqdm.write(f"{label:{width}}  error {errors[label]:.3%}{note}")
             nbytes[tensor.name] = sum(layer.nbytes for layer in layers.values())
         return layers

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 from checkpoint_samples import SAMPLES, expected, need_reader
+from safetensors.numpy import save_file
 
 import mixgemm as mg
 from mixgemm.checkpoints.compressed_tensors_writer import CompressedTensorsWriter
@@ -60,6 +61,33 @@ def test_any_shape_keeps_its_values(weight, group_size, tmp_path):
     np.testing.assert_array_equal(
         mg.load(tmp_path, device="cpu")["layer"].dequantize(), weight.dequantize()
     )
+
+
+@pytest.mark.parametrize("format", ["fp8", "fp8_block", "mxfp4", "nvfp4"])
+def test_float_formats_keep_their_values(format, tmp_path):
+    w = np.random.default_rng(0).normal(size=(200, 320)).astype(np.float32)
+    weight = mg.quantize(w, format=format, device="cpu")
+    write(tmp_path, {"layer": weight})
+    values = mg.load(tmp_path, device="cpu")["layer"].dequantize()
+    # NVFP4's global scale is stored as its reciprocal.
+    np.testing.assert_allclose(values, weight.dequantize(), 3e-7 if format == "nvfp4" else 0)
+
+
+def test_merged_nvfp4_projections_share_a_global_scale(tmp_path):
+    w = np.random.default_rng(0).normal(size=(8, 64)).astype(np.float32)
+    floats = {"mlp.gate_proj": w, "mlp.up_proj": 3 * w, "mlp.down_proj": 9 * w}
+    save_file({f"{name}.weight": w for name, w in floats.items()}, tmp_path / "w.safetensors")
+    options = ["--format", "nvfp4", "--to", "compressed-tensors"]
+    main(["quantize", str(tmp_path / "w.safetensors"), str(tmp_path / "shared"), *options])
+    written = mg.load(tmp_path / "shared", device="cpu")
+    gate, up, down = (written[name].to_codes()["global_scale"] for name in floats)
+    assert gate == up == pytest.approx(down / 3)
+    for name, w in floats.items():
+        assert np.linalg.norm(written[name].dequantize() - w) < 0.12 * np.linalg.norm(w)
+
+    apart = {name: mg.quantize(w, format="nvfp4", device="cpu") for name, w in floats.items()}
+    with pytest.warns(UserWarning, match="different NVFP4 global scales"):
+        write(tmp_path / "apart", apart)
 
 
 def test_the_config_names_other_schemes_and_float_layers(tmp_path):
