@@ -6,6 +6,7 @@ import weakref
 import pytest
 import torch
 import vllm_process
+from vllm_experts import EXPERT_FORMATS, check_experts
 from vllm_formats import DTYPE, FORMATS
 from vllm_layers import CHECKS, HIDDEN, INNER, assert_near, build, finish, is_taken, load, loaded
 
@@ -26,6 +27,10 @@ def check_on_rank(rank, store):
             for check in CHECKS:
                 print(name, check.__name__)
                 check(format)
+    for name, format in EXPERT_FORMATS.items():
+        for expert_parallel in (False, True):
+            print(name, f"{expert_parallel=}")
+            check_experts(format, expert_parallel)
 
 
 def test_two_processes(tmp_path):
@@ -100,6 +105,6 @@ def test_reloading_keeps_the_buffers_address(config):
     assert layer.weight_packed.data_ptr() == address
     assert_near(layer(x), x.float() @ values.T)
 
-    layer.quant_method.layout = "one that other values had called for"
+    layer.quant_method.layouts = {"weight_packed": "one that other values had called for"}
     with pytest.raises(RuntimeError, match="restart vLLM"):
         reload(layer, tensors)

@@ -51,6 +51,15 @@ def test_it_is_on_for_hopper_or_on_request(
     assert log() == (["MIXGEMM_VLLM='maybe' is ignored: use 1 or 0"] if setting == "maybe" else [])
 
 
+@pytest.mark.parametrize("name", ["w2a16-g128", "mxfp4"])
+def test_formats_that_were_not_measured_are_taken_only_on_request(unhooked, monkeypatch, name):
+    monkeypatch.delenv("MIXGEMM_VLLM")
+    monkeypatch.setattr(internals, "cuda_generation", lambda: 9)
+    mixgemm.vllm.register()
+    with pytest.raises(ValueError, match=r"neither vLLM nor mixgemm.*only with MIXGEMM_VLLM=1"):
+        loaded(FORMATS[name])
+
+
 def test_registering_again_changes_nothing(unhooked):
     mixgemm.vllm.register()
     hook = linear.resolve_quant_method

@@ -8,10 +8,7 @@ import vllm_process
 from compressed_tensors.compressors import BaseCompressor
 from compressed_tensors.quantization import QuantizationConfig
 from safetensors.torch import load_file
-from vllm import ModelRegistry
-from vllm.config import ModelConfig
 from vllm.model_executor.model_loader import get_model, get_model_loader
-from vllm.model_executor.models.llama import LlamaForCausalLM
 from vllm_formats import int8_inputs
 from vllm_layers import assert_near, is_taken
 
@@ -24,13 +21,15 @@ OPTIONS = [
     ["--asymmetric", "--group-size", "32"],
     ["--bits", "8", "--group-size", "channel"],
     ["--bits", "8", "--asymmetric", "--skip", "o_proj"],
+    ["--bits", "3", "--group-size", "64"],
+    ["--format", "fp8"],
+    ["--format", "mxfp4"],
+    ["--format", "nvfp4"],
 ]
 
 
 @pytest.fixture(scope="module")
 def float_model(tmp_path_factory):
-    # Given the class, vLLM need not start another process to inspect it.
-    ModelRegistry.register_model("LlamaForCausalLM", LlamaForCausalLM)
     folder = tmp_path_factory.mktemp("float")
     sizes = {
         "hidden_size": HIDDEN,
@@ -50,7 +49,8 @@ def written(request, float_model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("written")
     for to in ("mixgemm", "compressed-tensors"):
         main(["quantize", str(float_model), str(folder / to), "--to", to, *request.param])
-    ours = mg.load(folder / "mixgemm", device="cpu")
+    # NVFP4's merged projections share a global scale only in the written checkpoint.
+    ours = mg.load(folder / (to if "nvfp4" in request.param else "mixgemm"), device="cpu")
     return folder / to, {name: torch.from_numpy(ours[name].dequantize()) for name in ours}
 
 
@@ -62,15 +62,19 @@ def test_the_package_reads_the_same_values_and_writes_the_same_tensors(written):
     for name, values in weights.items():
         scheme = next((scheme for scheme in schemes if name in scheme.targets), schemes[0])
         state = {key.rpartition(".")[2]: t for key, t in tensors.items() if key.startswith(name)}
-        state["weight_scale"] = state["weight_scale"].float()  # so that nothing is rounded
         compressor = BaseCompressor.get_value_from_registry(scheme.format)
+        if "fp4" in scheme.format:  # The package expands these in bfloat16.
+            expanded = compressor.decompress(state, scheme)["weight"].float()
+            torch.testing.assert_close(expanded, values, rtol=2**-8, atol=0)
+            continue
+        state["weight_scale"] = state["weight_scale"].float()  # so that nothing is rounded
         decompressed = compressor.decompress(state, scheme)
         np.testing.assert_array_equal(decompressed["weight"], values)
         torch.testing.assert_close(compressor.compress(decompressed, scheme), state, rtol=0, atol=0)
 
 
 # compressed-tensors 0.20 gives transformers the wrong shape for packed zero points.
-@pytest.mark.parametrize("written", OPTIONS[::2], ids=" ".join, indirect=True)
+@pytest.mark.parametrize("written", [OPTIONS[0], OPTIONS[2]], ids=" ".join, indirect=True)
 def test_transformers_loads_it_through_the_package(written):
     folder, weights = written
     model, report = transformers.AutoModelForCausalLM.from_pretrained(
@@ -83,8 +87,7 @@ def test_transformers_loads_it_through_the_package(written):
 
 
 def engine_config(folder):
-    model = ModelConfig(str(folder), skip_tokenizer_init=True, max_model_len=64, enforce_eager=True)
-    return vllm_process.configured(model_config=model)
+    return vllm_process.configured(model_config=vllm_process.model_config(folder))
 
 
 def test_vllm_loads_it_with_the_plugin(config, written, log):

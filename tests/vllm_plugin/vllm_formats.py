@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 import vllm_process  # noqa: F401
+from compressed_tensors.compressors.nvfp4.helpers import unpack_fp4_from_uint8
 from compressed_tensors.compressors.pack_quantized.helpers import pack_to_int32
 from vllm.model_executor.layers.quantization import get_quantization_config
 from vllm.model_executor.layers.quantization.utils import quant_utils
@@ -127,6 +128,76 @@ def int_quantized(bits, group_size, inputs, **changes):
     )
 
 
+def float_weights(bits, strategy, **more):
+    return {"num_bits": bits, "type": "float", "symmetric": True, "strategy": strategy} | more
+
+
+def fp8(strategy, scale_name="weight_scale"):
+    def sample(n, k):
+        codes = (50 * torch.randn(n, k)).to(torch.float8_e4m3fn)
+        rows, columns = {"tensor": (1, 1), "channel": (n, 1), "block": (n // 128, k // 128)}[
+            strategy
+        ]
+        scales = (1 + torch.rand(rows, columns)) / 1000
+        spread = scales.repeat_interleave(n // rows, 0).repeat_interleave(k // columns, 1)
+        scales = scales[0] if strategy == "tensor" else scales
+        return {"weight": codes, scale_name: scales}, codes.float() * spread
+
+    blocks = {"block_structure": [128, 128]} if strategy == "block" else {}
+    return Format(
+        compressed_tensors("float-quantized", float_weights(8, strategy, **blocks)), sample
+    )
+
+
+def fp8_rounding(block_size):
+    def rounded(x):
+        blocks = x.float().view(*x.shape[:-1], -1, block_size or x.shape[-1])
+        scales = blocks.abs().amax(-1, keepdim=True) / 448
+        return ((blocks / scales).to(torch.float8_e4m3fn).float() * scales).view(x.shape)
+
+    return rounded
+
+
+def w8a8_fp8(strategy):
+    """As compressed-tensors has it."""
+    format, block_size = fp8(strategy), 128 if strategy == "block" else None
+    inputs = int8_inputs(block_size, type="float")
+    format.settings["config_groups"]["all"]["input_activations"] = inputs
+    return format._replace(round_input=fp8_rounding(block_size))
+
+
+def native_fp8(strategy):
+    """As DeepSeek and Qwen publish it."""
+    settings = {"quant_method": "fp8", "activation_scheme": "dynamic"}
+    if strategy == "tensor":
+        return Format(settings, fp8(strategy).sample, fp8_rounding(None))
+    settings["weight_block_size"] = [128, 128]
+    return Format(settings, fp8(strategy, "weight_scale_inv").sample, fp8_rounding(128))
+
+
+def fp4(group_size):
+    """NVFP4's global scale differs from one sample to the next, as merged projections' may."""
+
+    def sample(n, k):
+        pairs = torch.randint(256, (n, k // 2), dtype=torch.uint8)
+        values = unpack_fp4_from_uint8(pairs, n, k, torch.float32).view(n, -1, group_size)
+        if group_size == 32:
+            scales = torch.randint(119, 123, (n, k // 32), dtype=torch.uint8)
+            more, factors = {}, 2 ** (scales.float() - 127)
+        else:
+            scales, divisor = (
+                (9 * torch.rand(n, k // 16)).to(torch.float8_e4m3fn),
+                200 + 200 * torch.rand(1),
+            )
+            more, factors = {"weight_global_scale": divisor}, scales.float() / divisor
+        tensors = {"weight_packed": pairs, "weight_scale": scales} | more
+        return tensors, (values * factors[..., None]).view(n, k)
+
+    name, strategy = ("mxfp4", "group") if group_size == 32 else ("nvfp4", "tensor_group")
+    weights = float_weights(4, strategy, group_size=group_size)
+    return Format(compressed_tensors(f"{name}-pack-quantized", weights), sample)
+
+
 FORMATS = {
     "gptq-4-g128": gptq(4, 128),
     "gptq-4-channel": gptq(4, -1),
@@ -144,4 +215,14 @@ FORMATS = {
     "w4a8-channel": int_quantized(4, -1, int8_inputs()),
     "w8a8": int_quantized(8, -1, int8_inputs()),
     "w8a8-tensor": int_quantized(8, -1, int8_inputs(), strategy="tensor"),
+    "w2a16-g128": pack_quantized(2, 128),
+    "fp8-tensor": fp8("tensor"),
+    "fp8-channel": fp8("channel"),
+    "fp8-block": fp8("block"),
+    "fp8-w8a8-channel": w8a8_fp8("channel"),
+    "fp8-w8a8-block": w8a8_fp8("block"),
+    "fp8-native-tensor": native_fp8("tensor"),
+    "fp8-native-block": native_fp8("block"),
+    "mxfp4": fp4(32),
+    "nvfp4": fp4(16),
 }

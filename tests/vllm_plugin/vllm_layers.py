@@ -6,7 +6,7 @@ from vllm.distributed import get_tensor_model_parallel_rank, get_tensor_model_pa
 from vllm.model_executor.layers import linear
 from vllm_formats import DTYPE
 
-HIDDEN, INNER, HEAD = 256, 512, 64
+HIDDEN, INNER, HEAD = 256, 512, 128
 
 
 def build(format, kind=linear.ReplicatedLinear, *sizes, **options):

@@ -25,16 +25,17 @@ def register() -> None:
         from mixgemm.vllm import compile_key, internals
 
         internals.add_variable(_SWITCH, compile_key.current)
-        if _is_wanted(internals.cuda_generation()):
+        setting = _setting()
+        if setting or (setting is None and internals.cuda_generation() == _HOPPER):
             from mixgemm.vllm import takeover
 
-            takeover.install()
+            takeover.install(is_requested=bool(setting))
     except Exception as error:
         _logger.warning("mixgemm is off, because it cannot hook into this vLLM: %r", error)
 
 
-def _is_wanted(cuda_generation: int | None) -> bool:
+def _setting() -> bool | None:
     setting = os.environ.get(_SWITCH, "").strip().lower()
     if setting and setting not in _SETTINGS:
         _logger.warning("%s=%r is ignored: use 1 or 0", _SWITCH, setting)
-    return _SETTINGS.get(setting, cuda_generation == _HOPPER)
+    return _SETTINGS.get(setting)

@@ -67,6 +67,12 @@ def linear_method_base() -> Any:
     return LinearMethodBase
 
 
+def experts_method_base() -> Any:
+    from vllm.model_executor.layers.fused_moe import FusedMoEMethodBase
+
+    return FusedMoEMethodBase
+
+
 def add_hooks(on_layer: Callable[[Any, Any], None], on_model: Callable[[Any], None]) -> None:
     """`on_layer` gets each layer with its method as it is built, and `on_model` each loaded model.
 
@@ -110,13 +116,43 @@ def add_compiler_pass(rewrite: Callable[[Any], None]) -> None:
         options[current_platform.pass_key] = CallableInductorPass(rewrite, source)
 
 
-def add_last_kernel(kernel: type) -> None:
-    """Puts a kernel behind vLLM's own, for each kind of linear layer."""
-    from vllm.model_executor.kernels.linear import register_linear_kernel
+class MixgemmPlaceholderKernel:
+    """Lets vLLM build a layer on the CPU, where it has no kernel of its own for most formats."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    @staticmethod
+    def is_supported(*args: Any) -> tuple[bool, None]:
+        return True, None
+
+    can_implement = is_supported
+
+    @staticmethod
+    def _supports_quant_scheme(*keys: Any) -> bool:
+        return True
+
+    @staticmethod
+    def executed_activation_key(key: Any) -> Any:
+        return key
+
+    @staticmethod
+    def input_quant_key() -> None:
+        return None
+
+    @staticmethod
+    def process_weights_after_loading(layer: Any) -> None:
+        raise ValueError(f"neither vLLM nor mixgemm can run this layer: {layer.mixgemm_obstacle}")
+
+
+def add_placeholder_kernel() -> None:
+    """Puts it behind vLLM's own, for each kind of linear layer."""
+    from vllm.model_executor.kernels import linear
     from vllm.platforms import current_platform
 
-    for kind in ("mp", "int8"):
-        register_linear_kernel(kernel, current_platform._enum, kind)
+    for kind in ("", "INT8_", "FP8_", "FP8_BLOCK_", "WFP8A16_", "MXFP4_", "NVFP4_"):
+        by_platform = getattr(linear, f"_POSSIBLE_{kind}KERNELS")
+        by_platform.setdefault(current_platform._enum, []).append(MixgemmPlaceholderKernel)
 
 
 def engine_obstacle() -> str | None:
@@ -138,6 +174,28 @@ def engine_obstacle() -> str | None:
         return "weights will be updated in place"
     if config.model_config is not None and _has_own_kernels(config.model_config):
         return "the model reads its weights with kernels of its own"
+    return None
+
+
+def experts_obstacle(layer: Any) -> str | None:
+    """Why a layer of experts needs more from its method than ours does, if it does."""
+    config = layer.moe_config
+    ranks = config.moe_parallel_config
+    sizes = config.hidden_dim, config.intermediate_size_per_partition
+    if config.moe_backend != "auto":
+        return "--moe-backend chooses the kernels"
+    if config.is_lora_enabled:
+        return "experts with LoRA are not supported"
+    if ranks.enable_eplb or max(ranks.dp_size, ranks.pcp_size, ranks.sp_size) > 1:
+        return "experts that move, or exchange tokens between ranks, are not supported"
+    if sizes != (config.hidden_dim_unpadded, config.intermediate_size_per_partition_unpadded):
+        return "padded experts are not supported"
+    if (layer.swiglu_limit, layer.swiglu_alpha, layer.swiglu_beta) != (None, None, None):
+        return "experts with a clamped or scaled gate are not supported"
+    if layer.apply_router_weight_on_input:
+        return "experts that weight their input are not supported"
+    if type(layer).__name__ != "RoutedExperts":
+        return f"{type(layer).__name__} is not supported"
     return None
 
 

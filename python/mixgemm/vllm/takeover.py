@@ -8,38 +8,42 @@ from typing import Any
 
 from mixgemm.version import __version__
 from mixgemm.vllm import internals
+from mixgemm.vllm.experts import MixgemmMoEMethod
 from mixgemm.vllm.formats import Unsupported, format_of
 from mixgemm.vllm.gate_fusion import fuse_gates
-from mixgemm.vllm.linear import MixgemmLinearMethod, MixgemmPlaceholderKernel
+from mixgemm.vllm.linear import MixgemmLinearMethod
+from mixgemm.vllm.method import PackedMethod
 
 _logger = logging.getLogger("vllm.mixgemm")
 
 
 @cache
-def install() -> None:
+def install(is_requested: bool) -> None:
     if internals.is_cpu():
-        internals.add_last_kernel(MixgemmPlaceholderKernel)
-    internals.add_hooks(_watch, _report)
+        internals.add_placeholder_kernel()
+    internals.add_hooks(partial(_watch, is_requested), _report)
 
 
-def _watch(layer: Any, method: Any) -> None:
+def _watch(is_requested: bool, layer: Any, method: Any) -> None:
     """Arranges for `_take_over` to run in place of the method's repacking."""
     try:
         if obstacle := internals.engine_obstacle():
             raise Unsupported(obstacle)
         internals.add_compiler_pass(fuse_gates)
         repack = method.process_weights_after_loading
-        method.process_weights_after_loading = partial(_take_over, method, repack)
+        method.process_weights_after_loading = partial(_take_over, is_requested, method, repack)
     except Exception as error:
         _leave(layer, error)
 
 
-def _take_over(method: Any, repack: Callable[[Any], None], layer: Any) -> None:
+def _take_over(is_requested: bool, method: Any, repack: Callable[[Any], None], layer: Any) -> None:
     """Our method changes the layer only once nothing can fail, so vLLM's can always carry on."""
     try:
         if layer.quant_method is not method:
             raise Unsupported(f"{type(layer.quant_method).__name__} is not supported")
-        ours = MixgemmLinearMethod(format_of(layer))
+        format = format_of(layer, is_requested)
+        is_linear = isinstance(method, internals.linear_method_base())
+        ours = MixgemmLinearMethod(format) if is_linear else MixgemmMoEMethod(format, layer)
         ours.process_weights_after_loading(layer)
     except Exception as error:
         _leave(layer, error)
@@ -79,7 +83,7 @@ def _summary(layers: list[Any]) -> str:
     left = Counter(
         getattr(layer, "mixgemm_obstacle", f"{type(layer).__name__} is not supported")
         for layer in layers
-        if not isinstance(layer.quant_method, MixgemmLinearMethod)
+        if not isinstance(layer.quant_method, PackedMethod)
     )
     taken = f"mixgemm {__version__} runs {len(layers) - left.total()} of {len(layers)}"
     reasons = (f"; vLLM keeps {count}: {reason}" for reason, count in left.most_common())

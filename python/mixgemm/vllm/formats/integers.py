@@ -13,6 +13,7 @@ from mixgemm.vllm.formats.format import (
     check_input,
     per_channel,
 )
+from mixgemm.weights.code_types import INTEGER_BITS
 from mixgemm.weights.weight import QuantizedWeight
 
 
@@ -81,7 +82,7 @@ def _weight(
     codes: PackedCodes, scales: Tensor, bits: int, group_size: int, zeros: Tensor | None = None
 ) -> QuantizedWeight:
     """vLLM's group size is -1 for one scale per channel."""
-    if bits not in (4, 8):
+    if bits not in INTEGER_BITS:
         raise Unsupported(f"{bits}-bit weights are not supported")
     if group_size > 0 and group_size % 16:
         raise Unsupported(f"groups of {group_size} are not supported")
