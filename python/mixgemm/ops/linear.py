@@ -38,8 +38,9 @@ def linear(
     Work goes to `stream`, or else to the current stream of x's framework.
     """
     # A call of the same form as an earlier one needs no checks and no choices.
+    form: Form | None
     try:
-        form: Form | None = (
+        form = (
             qw._form,
             FINGERPRINTS[type(x)](x),
             None if residual is None else FINGERPRINTS[type(residual)](residual),
