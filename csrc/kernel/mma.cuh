@@ -65,12 +65,15 @@ struct MmaKernel {
 
   __device__ static void run(const Params& params) {
     const Schedule& schedule = params.schedule;
-    const WorkTile work = Scheduler::only_work(schedule);
+    WorkTile work = Scheduler::only_work(schedule);
     if (Scheduler::kGrouped && !work.has_tokens()) return;
     const WarpPosition warp = MmaWarps<Config>::position(warp_index());
 
     WarpAccumulators<Config> accumulators = {};
     mma_main_loop<Config>(params, work, warp, accumulators);
+    // The widest tiles have no registers in which to keep it through the main loop.
+    if constexpr (Scheduler::kGrouped && Config::kTokenTiles >= 8)
+      work = Scheduler::only_work(schedule);
 
     BlockReduction<kStagedWriterWidth, staged_output_scaling<Config>(), Scheduler::kGrouped>
         reduction(schedule, work);
