@@ -9,6 +9,17 @@ import pytest
 # The emulator's build folder holds a start-up hook that swaps its module in; see docs/testing.md.
 ON_EMULATOR = hasattr(sys.modules.get("sitecustomize"), "EmulatedModuleFinder")
 
+# Each scheduler, and the grouped tiles with the fewest registers to spare. `--every-kernel` takes a
+# sample that has every tile, code, scales and input.
+EXPERT_KERNELS = [
+    "decode_8x16x128_8x16x128_s1_bf16_int4_group_bf16_under2_unsorted",
+    "decode_8x16x128_8x16x128_s1_fp16_int4_group_fp16_zeros_summing",
+    "mma_64x256x64_64x64x64_s4_bf16_int4_group_fp16_zeros_sorted",
+    "wgmma_32x128x128_32x128x128_s2_bf16_e2m1_e8m0_sorted",
+    "wgmma_144x64x64_144x64x64_s2_bf16_int4_group_fp16_zeros_sorted",
+    "wgmma_32x64x128_32x64x128_s2_int8_block128_int4_group_fp16_sorted",
+]
+
 
 def pytest_addoption(parser):
     parser.addoption(
@@ -36,6 +47,14 @@ def pytest_generate_tests(metafunc):
         every = metafunc.config.getoption("--every-kernel")
         names = kernels.all_kernels() if every else [k.name for k in selections.sample()]
         metafunc.parametrize("kernel_name", names)
+    if "expert_kernel_name" in metafunc.fixturenames:
+        from mixgemm.catalog import expert_kernels, selections
+
+        names = EXPERT_KERNELS
+        if metafunc.config.getoption("--every-kernel"):
+            among = expert_kernels.all_expert_kernels().values()
+            names = [kernel.name for kernel in selections.sample(among=among)]
+        metafunc.parametrize("expert_kernel_name", names)
 
 
 @functools.cache

@@ -8,6 +8,7 @@ import re
 import pytest
 from sass import cuobjdump, early_releases, overwrites
 
+from mixgemm.catalog.expert_kernels import all_expert_kernels
 from mixgemm.catalog.kernels import all_kernels
 from mixgemm.compiler.machine_code import compile_kernel, compiler_problem
 
@@ -23,7 +24,14 @@ pytestmark = pytest.mark.skipif(bool(compiler_problem(90)), reason=str(compiler_
 
 
 def test_nothing_spills_serializes_or_races(kernel_name, tmp_path):
-    kernel = all_kernels()[kernel_name]
+    check(all_kernels()[kernel_name], tmp_path)
+
+
+def test_nor_do_the_kernels_for_experts(expert_kernel_name, tmp_path):
+    check(all_expert_kernels()[expert_kernel_name], tmp_path)
+
+
+def check(kernel, tmp_path):
     family = kernel.spec.family
     for capability in [90] if kernel.needs_hopper else [80] if family == "mma" else [80, 90]:
         code, warnings = compile_kernel(kernel, capability)

@@ -88,6 +88,22 @@ def test_many_tokens_go_in_passes_and_give_the_same_bits(monkeypatch):
         expert_chooser.cache_clear()
 
 
+@pytest.mark.parametrize("tokens", [1, 9, 300, 40000])
+def test_scratch_is_within_its_stated_bound(tokens, monkeypatch):
+    layer = Layer("cuda", name="g128", hidden=256, inner=256)
+    sizes, native_plan = [], native().Moe
+
+    def measured(*arguments):
+        sizes.append(native_plan(*arguments).scratch_bytes)
+        raise InterruptedError  # The launch is not needed.
+
+    monkeypatch.setattr(native(), "Moe", measured)
+    x, ids, weights = layer.inputs(tokens, dtype=BF16)
+    with pytest.raises(InterruptedError):
+        mg.moe(x, layer.gate_up, layer.down, ids, weights)
+    assert 0 < sizes[0] <= min(2 * tokens, 65536) * (2 * (256 + 256) + 20) + 1024
+
+
 def test_later_calls_skip_the_checks_at_any_number_of_tokens(monkeypatch):
     layer = Layer("cuda", name="g128", hidden=256, inner=256)
     for _ in range(2):

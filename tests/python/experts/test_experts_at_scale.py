@@ -1,4 +1,4 @@
-"""What only a real GPU can show of `moe`: graphs, large stacks, every format, and the sm_80 code."""
+"""What only a real GPU can show of `moe`: graphs, large stacks, and every format and input."""
 
 import itertools
 
