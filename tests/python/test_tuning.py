@@ -187,7 +187,7 @@ def test_a_config_that_gives_no_shapes(tmp_path, text, message):
 @pytest.mark.parametrize(
     "bad",
     [{"shapes": s} for s in ([], (64, 64), [(64, 0)], [(1, 2, 3)], 7)]
-    + [{"m": 0}, {"m": [1.5]}, {"m": []}, {"bits": 3}],
+    + [{"m": 0}, {"m": [1.5]}, {"m": []}, {"bits": 7}],
     ids=str,
 )
 def test_bad_arguments_are_named(bad):
