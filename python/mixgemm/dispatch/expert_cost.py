@@ -112,7 +112,7 @@ class GroupedCosts:
             "unpacking": 0.1 * issue,
         }
         terms = np.stack([np.broadcast_to(cycles[name], self.m.shape) for name in TERMS])
-        return terms * (1e6 / gpu.clock_hz)
+        return np.asarray(terms * (1e6 / gpu.clock_hz))
 
 
 def combine(terms: Values) -> Values:

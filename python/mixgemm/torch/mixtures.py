@@ -8,7 +8,8 @@ from typing import Any
 from torch import nn
 
 from mixgemm.cpu.activations import CLAMP_LIMIT, SWISH_SLOPE
-from mixgemm.dispatch.expert_calls import CLAMPED_GATE, MAX_EXPERTS
+from mixgemm.dispatch.expert_calls import CLAMPED_GATE
+from mixgemm.dispatch.expert_layer import MAX_EXPERTS
 from mixgemm.torch.blocks import activation_name
 from mixgemm.torch.mixture_modules import (
     Llama4Moe,
