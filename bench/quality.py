@@ -8,6 +8,7 @@ import argparse
 import copy
 import json
 import math
+import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -37,7 +38,10 @@ VARIANTS = {
     "w4a8 block128": Format(4, 128, "int8_block128"),
 }
 METHODS = ("w4a16 / clipped", "w4a16 g64 / clipped", "w4a16 g64 / asymmetric", "gptq")
-NAMES = ("bf16", *FORMATS, *VARIANTS, *METHODS)
+WIDTHS = {f"w{bits}a16": Format(bits, 128) for bits in (6, 5, 3, 2)}
+FLOAT_WEIGHTS = ("fp8", "fp8 / fp8_row", "fp8_block", "nvfp4", "mxfp4")
+GGUF_MIXES = ("Q4_K_M", "Q4_0")
+NAMES = ("bf16", *FORMATS, *VARIANTS, *METHODS, *WIDTHS, *FLOAT_WEIGHTS, *GGUF_MIXES)
 
 PERPLEXITY = Table("perplexity", ("format",), (*Format._fields, "tokens", "perplexity"))
 # Errors are relative, in norm, to the float32 model that holds the dequantized weights.
@@ -63,9 +67,9 @@ def perplexity(args: argparse.Namespace) -> None:
     windows = text_tokens(WINDOWS * WINDOW_TOKENS).view(WINDOWS, 1, WINDOW_TOKENS)
     rows = []
     for name in tqdm(args.formats):
-        if name == "gptq" and not args.calibrated:
+        if (name == "gptq" and not args.calibrated) or (name in GGUF_MIXES and not args.gguf):
             continue
-        model, options = model_in(name, args.calibrated)
+        model, options = model_in(name, args.calibrated, args.gguf)
         model.to(torch_device("auto"))
         losses = [model(window, labels=window).loss.item() for window in windows.to(model.device)]
         row = {"gpu": device_name(model), "format": name, "tokens": windows.numel(), **options}
@@ -76,7 +80,7 @@ def perplexity(args: argparse.Namespace) -> None:
     print(PERPLEXITY.path(args.out).read_text())
 
 
-def model_in(name: str, calibrated: Path | None) -> tuple[Any, Row]:
+def model_in(name: str, calibrated: Path | None, gguf: Path | None) -> tuple[Any, Row]:
     """The model in one of `NAMES`, and the options of its format."""
     if name == "bf16":
         return float_model(), {}
@@ -84,8 +88,15 @@ def model_in(name: str, calibrated: Path | None) -> tuple[Any, Row]:
         model = from_pretrained(str(calibrated))
         weight = model.model.layers[0].mlp.down_proj.weight
         return model, {"bits": weight.bits, "group_size": weight.group_size}
+    if name in GGUF_MIXES:
+        with tempfile.NamedTemporaryFile(suffix=".gguf") as file:
+            subprocess.run(["llama-quantize", str(gguf), file.name, name], check=True)
+            return from_pretrained(file.name), {}
     format, _, method = name.partition(" / ")
-    options = (FORMATS | VARIANTS)[format]._asdict()
+    if name in FLOAT_WEIGHTS:
+        inputs: Any = {"quantize_input": method or None}
+        return from_pretrained(MODEL, format=format, **inputs), inputs
+    options = (FORMATS | VARIANTS | WIDTHS)[format]._asdict()
     if method != "clipped":
         return from_pretrained(MODEL, symmetric=method != "asymmetric", **options), options
     with tempfile.TemporaryDirectory() as folder:
@@ -183,6 +194,7 @@ def main() -> None:
         if run is perplexity:
             command.add_argument("--formats", nargs="+", choices=NAMES, default=NAMES)
             command.add_argument("--calibrated", type=Path, help="examples/calibrate.py's folder")
+            command.add_argument("--gguf", type=Path, help="the file that bench.gguf_file wrote")
         if run is logits:
             command.add_argument("--excerpt", type=Path, help="the folder that `excerpt` wrote")
     args = parser.parse_args()
