@@ -5,13 +5,12 @@ from typing import Any
 
 from torch import Tensor
 
+from mixgemm import packed
 from mixgemm.gpu.preparation import load_kernels
-from mixgemm.ops.experts import moe
 from mixgemm.vllm import internals
 from mixgemm.vllm.formats import Format, Shape, Unsupported
 from mixgemm.vllm.method import PackedMethod
-from mixgemm.weights.experts import QuantizedExperts, stack_of
-from mixgemm.weights.layout import parse_layout
+from mixgemm.weights.experts import QuantizedExperts
 from mixgemm.weights.weight import QuantizedWeight
 
 # vLLM's prefixes for the merged gate and up projections, and for the down projection.
@@ -37,13 +36,10 @@ class MixgemmMoEMethod(PackedMethod, internals.experts_method_base()):  # type: 
         self, layer: Any, x: Tensor, topk_weights: Tensor, topk_ids: Tensor, **_: Any
     ) -> Tensor:
         """vLLM runs any shared experts itself, since this method has no modular kernel."""
-        gate_up, down = (
-            QuantizedExperts(getattr(layer, name), parse_layout(layout))
-            for name, layout in self.layouts.items()
-        )
+        gate_up, down = ((getattr(layer, name), layout) for name, layout in self.layouts.items())
         if layer.expert_map is not None:  # It gives -1 for another rank's experts.
             topk_ids = layer.expert_map[topk_ids]
-        result: Tensor = moe(
+        return packed.moe(
             x,
             gate_up,
             down,
@@ -53,7 +49,6 @@ class MixgemmMoEMethod(PackedMethod, internals.experts_method_base()):  # type: 
             quantize_input=self.format.quantize_input,
             batch_invariant=self.batch_invariant,
         )
-        return result
 
     def _weight_names(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name.startswith((_GATE_UP, _DOWN))]
@@ -68,8 +63,7 @@ class MixgemmMoEMethod(PackedMethod, internals.experts_method_base()):  # type: 
         gate_up, down = stacks.values()
         options = self.format.quantize_input, self.batch_invariant
         load_kernels([(gate_up, down, layer.top_k)], layer.params_dtype, *options)
-        storage = {name: stack_of(stack) for name, stack in stacks.items()}
-        return {name: (buffer, str(layout)) for name, (buffer, layout) in storage.items()}
+        return {name: packed.pack(stack) for name, stack in stacks.items()}
 
     def _stack(self, tensors: Mapping[str, Tensor], prefix: str, shape: Shape) -> QuantizedExperts:
         parts = {n.removeprefix(prefix): t.data for n, t in tensors.items() if n.startswith(prefix)}
