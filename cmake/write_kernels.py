@@ -17,8 +17,8 @@ from mixgemm.catalog.tiles import FAMILIES  # noqa: E402
 
 # The standard headers cost nvcc as much as several kernels, so a unit holds many.
 KERNELS_PER_UNIT = 12
-# The formats that the C++ tests can pack for themselves. The Python tests cover them all.
-CPP_TESTED = r"_int[48]_(channel|affine|(small_)?group_(fp|bf)16\w*)$"
+# The inputs and formats that the C++ tests can pack for themselves. The Python tests cover all.
+CPP_TESTED = r"_(fp16|bf16|int8_\w+)_int[48]_(channel|affine|(small_)?group_(fp|bf)16\w*)$"
 
 
 def select(selection: str) -> list[Kernel]:

@@ -35,8 +35,12 @@ target_compile_options(test_options INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
 target_link_libraries(test_options INTERFACE gtest_main)
 
 if(MIXGEMM_TESTS AND MIXGEMM_CUDA)
-  add_executable(gpu_tests ${MIXGEMM_TEST_SOURCES} ${sampled_kernels})
-  mixgemm_set_architectures(${MIXGEMM_TEST_SOURCES} ${sampled_kernels})
+  # The Python tests run the whole sample on a GPU. These complete the families for the sanitizers.
+  if(NOT MIXGEMM_KERNELS)
+    mixgemm_write_kernels(byte_kernels "^(decode_8x16|dp4a_2x16|wgmma_32)x.*int8_block128(_fused)?_int4_group_fp16_zeros$")
+  endif()
+  add_executable(gpu_tests ${MIXGEMM_TEST_SOURCES} ${byte_kernels})
+  mixgemm_set_architectures(${MIXGEMM_TEST_SOURCES} ${byte_kernels})
   target_link_libraries(gpu_tests PRIVATE kernels test_options)
 endif()
 
