@@ -72,7 +72,7 @@ def test_tune_on_the_gpu(tmp_path):
     command = [sys.executable, "-c", code, "tune", "4096x4096", "--m", "2"]
     environment = os.environ | {"MIXGEMM_TUNING_DIR": str(tmp_path)}
     output = subprocess.check_output(command, env=environment, text=True)
-    (file,) = tmp_path.iterdir()
+    (file,) = tmp_path.glob("*.json")
     assert output.endswith(f"Stored in {file}\n")
     assert output.splitlines()[1].split(maxsplit=5)[5] in file.read_text()
 

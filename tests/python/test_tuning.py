@@ -204,7 +204,7 @@ def test_linear_uses_what_tune_found(folder):
     (winner,) = mg.tune([(4096, 4096)], m=4, progress=False)
     assert winner[:3] == (4, 4096, 4096) and winner.speedup >= 1
     assert choose_tile(*problem_of(x, qw)) == winner.tile
-    assert len(list(folder.iterdir())) == 1
+    assert len(list(folder.glob("*.json"))) == 1
     assert torch.allclose(mg.linear(x, qw), modelled, rtol=2e-3, atol=0.1)
 
 

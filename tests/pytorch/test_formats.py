@@ -25,6 +25,8 @@ def reloaded(state):
 @pytest.mark.parametrize("scheme", SCHEMES, ids=str)
 def test_a_model_keeps_its_format_through_merging_state_dicts_and_files(device, scheme, tmp_path):
     model = tiny_model().to(dtype_on(device))
+    # The cast also rounded the rotary frequencies, which loading computes afresh.
+    model.model.rotary_emb = type(model.model.rotary_emb)(model.config)
     other = quantize_model(copy.deepcopy(model), device=device)
     expected = logits_of(dequantized(model, **scheme))
     logits = logits_of(quantize_model(model, **scheme, device=device))
