@@ -23,6 +23,7 @@ from mixgemm.tuning.workload import cold_copies, linear_calls
 OUR_BOUNDS = {torch.bfloat16: 3e-3, torch.float16: 5e-4}
 PEER_BOUND = 1e-2
 INT8_BOUND = 2e-2  # rounding the activations alone gives 1e-2
+FP8_BOUND = 4e-2  # and here 2.7e-2
 CHECKED_ROWS = 64
 
 
@@ -43,7 +44,8 @@ class Ours(NamedTuple):
     dense: torch.Tensor
 
     def entry(self, x: torch.Tensor, tile: mg.Tile | None = None, **options: Any) -> Entry:
-        bound = INT8_BOUND if options.get("quantize_input") else OUR_BOUNDS[x.dtype]
+        input = (options.get("quantize_input") or "").partition("_")[0]
+        bound = {"int8": INT8_BOUND, "fp8": FP8_BOUND}.get(input, OUR_BOUNDS[x.dtype])
         chosen = choose_tile(*problem_of(x, self.copies[0], **options), tile)
         return Entry(linear_calls(x, self.copies, tile=tile, **options), self.dense, bound, chosen)
 

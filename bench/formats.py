@@ -62,11 +62,18 @@ MAKERS: dict[str, Callable[[torch.Tensor], mg.QuantizedWeight]] = {
 }
 
 
+FP8_INPUTS = {"fp8": "fp8_row", "fp8_block": "fp8_block128", "int4": "fp8_row", "mxfp4": "fp8_row"}
+
+
 @functools.lru_cache(maxsize=1)
 def make_weights(layer: str) -> tuple[list[torch.Tensor], dict[str, Ours]]:
     w = 0.02 * torch.randn(LAYERS[layer], dtype=DTYPE, device=DEVICE)
     weights = {name: make(w) for name, make in MAKERS.items()}
     load_kernels(weights.values(), DTYPE)
+    for input in set(FP8_INPUTS.values()):
+        load_kernels(
+            [weights[name] for name in FP8_INPUTS if FP8_INPUTS[name] == input], DTYPE, input
+        )
     return [w.clone() for _ in range(count_copies(w.nbytes))], {
         name: Ours(cold_copies(qw), qw.dequantize(out=torch.empty_like(w, dtype=torch.float32)))
         for name, qw in weights.items()
@@ -78,6 +85,8 @@ def measure(layer: str, m: int) -> Iterator[tables.Row]:
     x = torch.randn(m, LAYERS[layer].k, dtype=DTYPE, device=DEVICE)
     calls = [partial(torch.nn.functional.linear, x, w) for w in floats]
     contenders = {name: partial(ours.entry, x) for name, ours in weights.items()}
+    for name, input in FP8_INPUTS.items():
+        contenders[f"{name} with {input}"] = partial(weights[name].entry, x, quantize_input=input)
     return contest(
         x, {**contenders, "cublas": partial(Entry, calls, floats[0].float(), PEER_BOUND)}
     )

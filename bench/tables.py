@@ -72,7 +72,7 @@ SWEEP = Table("sweep", ("format", "layer", "arch", "m"), ("tile", *TIMES))
 EXPERTS = Table("experts", ("format", "layer", "arch", "routing", "m"), _CONTENDER)
 EXPERT_PEERS = Table("expert_peers", GRID.cell, ("contender", *TIMES))
 EXPERT_SWEEP = Table("expert_sweep", SWEEP.cell, ("tile", "screened_us"))
-MEASURED = (GRID, OVERHEADS, ROWWISE, SMOOTHNESS, SELECTION, SCALES, OCCUPANCY)
+MEASURED = (GRID, OVERHEADS, ROWWISE, SMOOTHNESS, SELECTION, SCALES, FORMATS, OCCUPANCY)
 
 
 def group(rows: Iterable[Row], columns: Sequence[str]) -> dict[tuple[Any, ...], list[Row]]:

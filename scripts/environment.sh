@@ -11,9 +11,10 @@ install_mixgemm() {
   echo "Installing into .venv. The first build takes about two minutes on two cores."
   pip install --quiet "pip>=24" "scikit-build-core>=1.2" "pybind11>=2.13" "cmake>=3.26" ninja
   python cmake/backend.py | xargs -r pip install --quiet
-  # Of all that pip and the build print, only Ninja's count of compiled files and errors are shown.
+  # Of all that pip and the build print, only Ninja's count of compiled files, what pip installs, and
+  # errors are shown.
   local log=build/install.log
   mkdir -p build
   pip install --verbose --no-build-isolation -Cbuild-dir=build "$@" 2>&1 | tee "$log" |
-    sed -nu 's/^ *\(\[[0-9]*\/[0-9]*\]\) .*[ /]\([^ /]*\)$/\1 \2/p' || { tail -n 60 "$log" && false; }
+    sed -nu -E 's,^ *(\[[0-9]+/[0-9]+\] Building) .*/([^/]*)\.o$,\1 \2,p; /^ *Installing collected/p' || { tail -n 60 "$log" && false; }
 }

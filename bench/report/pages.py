@@ -193,6 +193,27 @@ def scales(results: Results) -> str:
     return _with_plot(table, "scales", "Time of each scale mode against M")
 
 
+def formats(results: Results) -> str:
+    """Each format's speedup over cuBLAS, as a geometric mean over the layers."""
+    rows = results.rows[tables.FORMATS]
+    cublas = {(row["layer"], row["m"]): row for row in rows if row["contender"] == "cublas"}
+    tokens, cells = sorted({m for _, m in cublas}), tables.group(rows, ("contender", "m"))
+
+    def speedup(name: str, m: int, mode: str) -> Ratios:
+        timed = cells.get((name, m), [])
+        ratios = {row["layer"]: cublas[row["layer"], m][mode] / row[mode] for row in timed}
+        return Ratios(ratios, len(timed) == len(cells["cublas", m]))
+
+    names = dict.fromkeys(row["contender"] for row in rows if row["contender"] != "cublas")
+    return markdown(
+        ["Format", *(f"M = {m}" for m in tokens)],
+        [
+            [name, *(_means([speedup(name, m, mode) for mode in TIMES]) for m in tokens)]
+            for name in names
+        ],
+    )
+
+
 BLOCKS: dict[str, Callable[[Results], str]] = {
     "gpu": lambda results: f"Measured on: {', '.join(results.gpus)}." if results.gpus else "",
     "overheads": partial(baselines, table=tables.OVERHEADS),
@@ -208,4 +229,5 @@ BLOCKS: dict[str, Callable[[Results], str]] = {
     "occupancy": occupancy,
     "a100": a100,
     "scales": scales,
+    "formats": formats,
 }

@@ -25,6 +25,8 @@ struct Planned {
   }
 };
 
+const Name kNoActivation;
+
 void address(Experts& experts, uintptr_t data, uintptr_t bias) {
   experts.data = as_pointer<uint8_t>(data), experts.bias.data = as_pointer(bias);
 }
@@ -80,7 +82,7 @@ Planned<Moe> plan_moe(const std::string& routing, const Experts& gate_up, const 
            .ids = ids_of(ids, gate_up.count),
            .weights = matrix_of(weights),
            .activation = parse_name<ActivationFunction>(activation, kActivationNames),
-           .epilogue = epilogue_of(out, residual, std::nullopt, false)},
+           .epilogue = epilogue_of(out, residual, kNoActivation, false)},
           std::get<4>(x)};
 }
 

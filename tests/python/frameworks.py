@@ -3,7 +3,8 @@
 import warnings
 
 import numpy as np
-from problems import BF16, gaussian, same_bits
+from problems import gaussian, same_bits
+from random_weights import BF16
 
 import mixgemm as mg
 

@@ -6,7 +6,8 @@ import weakref
 
 import numpy as np
 import pytest
-from problems import BF16, DEVICES, gaussian, on_device, random_codes, random_weight, same_bits
+from problems import DEVICES, gaussian, on_device, same_bits
+from random_weights import BF16, random_codes, random_weight
 
 import mixgemm as mg
 from mixgemm.arrays import native

@@ -7,7 +7,8 @@ import zlib
 
 import numpy as np
 import pytest
-from problems import BF16, SMALL_GPU, Answer, Placed, gaussian, random_codes_of, values_of
+from problems import SMALL_GPU, Answer, Placed, gaussian
+from random_weights import BF16, random_codes_of, values_of
 
 import mixgemm as mg
 from mixgemm.arrays import View

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from problems import BF16, DEVICES, E4M3, E8M0, OTHER_FORMATS, Answer, gaussian, values_of
+from problems import DEVICES, Answer, gaussian
+from random_weights import BF16, E4M3, E8M0, OTHER_FORMATS, values_of
 
 import mixgemm as mg
 from mixgemm.cli import main

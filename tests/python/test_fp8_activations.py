@@ -6,21 +6,23 @@ import pickle
 import numpy as np
 import pytest
 from problems import (
-    BF16,
     DEVICES,
-    E4M3,
-    E8M0,
-    OTHER_FORMATS,
     SMALL_GPU,
     Answer,
     Placed,
-    float_code_values,
     gaussian,
     on_device,
     quantized,
-    random_codes,
     results_by_tile,
     same_bits,
+)
+from random_weights import (
+    BF16,
+    E4M3,
+    E8M0,
+    OTHER_FORMATS,
+    float_code_values,
+    random_codes,
     values_of,
 )
 

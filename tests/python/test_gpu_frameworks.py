@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from frameworks import KINDS, capture_and_replay
-from problems import BF16, Answer, gaussian, random_codes, random_weight, same_bits
+from problems import Answer, gaussian, same_bits
+from random_weights import BF16, random_codes, random_weight
 
 import mixgemm as mg
 

@@ -5,18 +5,8 @@ This is the file to run under compute-sanitizer, or with CUDA_FORCE_PTX_JIT=1.
 
 import numpy as np
 import pytest
-from problems import (
-    BF16,
-    INPUTS,
-    ONE_OF_EACH_MODE,
-    Answer,
-    Placed,
-    gaussian,
-    on_device,
-    random_weight,
-    results_by_tile,
-    same_bits,
-)
+from problems import INPUTS, Answer, Placed, gaussian, on_device, results_by_tile, same_bits
+from random_weights import BF16, ONE_OF_EACH_MODE, random_weight
 
 import mixgemm as mg
 

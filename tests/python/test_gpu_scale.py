@@ -6,20 +6,16 @@ import operator
 import numpy as np
 import pytest
 from problems import (
-    BF16,
     INPUTS,
-    ONE_OF_EACH_MODE,
     Answer,
     gaussian,
     on_device,
-    random_codes,
-    random_weight,
     results_by_tile,
     same_bits,
     sample_tiles,
-    values_of,
     view_into,
 )
+from random_weights import BF16, ONE_OF_EACH_MODE, random_codes, random_weight, values_of
 
 import mixgemm as mg
 from mixgemm.arrays import to_numpy

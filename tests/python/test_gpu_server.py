@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from problems import Answer, gaussian, on_device, random_codes, random_weight, same_bits
+from problems import Answer, gaussian, on_device, same_bits
+from random_weights import random_codes, random_weight
 
 import mixgemm as mg
 from mixgemm.arrays import NUMPY, native, to_numpy

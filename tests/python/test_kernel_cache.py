@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from problems import BF16, FORMATS, gaussian, random_weight
+from problems import gaussian
+from random_weights import BF16, FORMATS, random_weight
 
 import mixgemm as mg
 from mixgemm.catalog.kernels import all_kernels
@@ -166,7 +167,8 @@ def test_precompile_reads_a_config_and_says_if_nothing_could_be_kept(tmp_path, m
 def test_the_bits_do_not_depend_on_what_is_prebuilt_or_cached():
     code = """
         import os, hashlib, numpy as np, mixgemm as mg
-        from problems import gaussian, random_weight
+        from problems import gaussian
+        from random_weights import random_weight
         from mixgemm.gpu import kernels
         if os.environ.get("FORGET_PREBUILT"):
             kernels.prebuilt().clear()
@@ -190,6 +192,7 @@ def test_every_format_runs_without_a_compiler_after_one_warning():
     code = f"""
         import warnings, numpy as np, mixgemm as mg
         from problems import *
+        from random_weights import *
         warnings.simplefilter("always")
         rng = np.random.default_rng(0)
         for name in {list(FORMATS)!r}:

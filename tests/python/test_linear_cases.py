@@ -4,22 +4,17 @@ import numpy as np
 import pytest
 from problems import (
     ACTIVATIONS,
-    BF16,
     DEVICES,
-    FORMATS,
     INPUTS,
-    ONE_OF_EACH_MODE,
     PLACEMENTS,
     Answer,
     Placed,
     gaussian,
-    random_codes,
-    random_weight,
     results_by_tile,
     same_bits,
     sample_tiles,
-    values_of,
 )
+from random_weights import BF16, FORMATS, ONE_OF_EACH_MODE, random_codes, random_weight, values_of
 
 import mixgemm as mg
 

@@ -2,18 +2,8 @@
 
 import numpy as np
 import pytest
-from problems import (
-    BF16,
-    DEVICES,
-    PLACEMENTS,
-    Answer,
-    Placed,
-    gaussian,
-    on_device,
-    random_weight,
-    same_bits,
-    view_into,
-)
+from problems import DEVICES, PLACEMENTS, Answer, Placed, gaussian, on_device, same_bits, view_into
+from random_weights import BF16, random_weight
 
 import mixgemm as mg
 from mixgemm.arrays import devices, to_numpy

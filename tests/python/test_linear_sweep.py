@@ -2,17 +2,8 @@
 
 import numpy as np
 import pytest
-from problems import (
-    ACTIVATIONS,
-    BF16,
-    FORMATS,
-    PLACEMENTS,
-    Answer,
-    Placed,
-    gaussian,
-    inputs_for,
-    random_weight,
-)
+from problems import ACTIVATIONS, PLACEMENTS, Answer, Placed, gaussian, inputs_for
+from random_weights import BF16, FORMATS, random_weight
 
 import mixgemm as mg
 

@@ -2,16 +2,8 @@
 
 import numpy as np
 import pytest
-from problems import (
-    PLACEMENTS,
-    SMALL_GPU,
-    Answer,
-    Placed,
-    gaussian,
-    on_device,
-    random_weight,
-    view_into,
-)
+from problems import PLACEMENTS, SMALL_GPU, Answer, Placed, gaussian, on_device, view_into
+from random_weights import random_weight
 
 import mixgemm as mg
 from mixgemm.gpu import call_cache

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from problems import BF16, DEVICES, PLACEMENTS, Answer, Placed, gaussian, results_by_tile, same_bits
+from problems import DEVICES, PLACEMENTS, Answer, Placed, gaussian, results_by_tile, same_bits
+from random_weights import BF16
 
 import mixgemm as mg
 

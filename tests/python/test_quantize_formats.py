@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from problems import BF16, DEVICES, E4M3, E8M0, SMALL_GPU, float_code_values, gaussian, same_bits
+from problems import DEVICES, SMALL_GPU, gaussian, same_bits
+from random_weights import BF16, E4M3, E8M0, float_code_values
 
 import mixgemm as mg
 

@@ -5,7 +5,8 @@ import sys
 
 import numpy as np
 import pytest
-from problems import gaussian, random_codes, random_weight, same_bits
+from problems import gaussian, same_bits
+from random_weights import random_codes, random_weight
 
 import mixgemm as mg
 from mixgemm.arrays import stream_handle

@@ -5,16 +5,8 @@ import pickle
 
 import numpy as np
 import pytest
-from problems import (
-    BF16,
-    DEVICES,
-    FORMATS,
-    Placed,
-    random_codes,
-    random_weight,
-    same_bits,
-    values_of,
-)
+from problems import DEVICES, Placed, same_bits
+from random_weights import BF16, FORMATS, random_codes, random_weight, values_of
 
 import mixgemm as mg
 from mixgemm.weights.layout import parse_layout

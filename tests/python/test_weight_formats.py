@@ -4,17 +4,8 @@ import pickle
 
 import numpy as np
 import pytest
-from problems import (
-    DEVICES,
-    E4M3,
-    E8M0,
-    OTHER_FORMATS,
-    Placed,
-    random_codes,
-    random_float_codes,
-    same_bits,
-    values_of,
-)
+from problems import DEVICES, Placed, same_bits
+from random_weights import E4M3, E8M0, OTHER_FORMATS, random_codes, random_float_codes, values_of
 
 import mixgemm as mg
 from mixgemm.weights.layout import parse_layout

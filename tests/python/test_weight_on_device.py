@@ -2,18 +2,8 @@
 
 import numpy as np
 import pytest
-from problems import (
-    BF16,
-    DEVICES,
-    FORMATS,
-    PLACEMENTS,
-    Placed,
-    on_device,
-    random_codes,
-    random_weight,
-    same_bits,
-    values_of,
-)
+from problems import DEVICES, PLACEMENTS, Placed, on_device, same_bits
+from random_weights import BF16, FORMATS, random_codes, random_weight, values_of
 
 import mixgemm as mg
 from mixgemm.arrays import native, to_numpy

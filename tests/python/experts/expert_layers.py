@@ -1,7 +1,8 @@
 """Random layers of experts, and their results in float64."""
 
 import numpy as np
-from problems import ACTIVATIONS, BF16, gaussian, on_device, random_weight
+from problems import ACTIVATIONS, gaussian, on_device
+from random_weights import BF16, random_weight
 
 import mixgemm as mg
 from mixgemm.arrays import to_numpy

@@ -5,7 +5,8 @@ import re
 import numpy as np
 import pytest
 from expert_layers import Layer, assert_close, gate, random_experts
-from problems import BF16, gaussian, on_device
+from problems import gaussian, on_device
+from random_weights import BF16
 
 import mixgemm as mg
 from mixgemm.arrays import native, to_numpy

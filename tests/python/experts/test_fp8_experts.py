@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 from expert_layers import assert_close
-from problems import BF16, OTHER_FORMATS, gaussian
+from problems import gaussian
+from random_weights import BF16, OTHER_FORMATS
 
 import mixgemm as mg
 from mixgemm.dispatch.expert_calls import check_moe_call

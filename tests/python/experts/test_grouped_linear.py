@@ -3,18 +3,8 @@
 import numpy as np
 import pytest
 from expert_layers import assert_close, gate, random_experts
-from problems import (
-    BF16,
-    DEVICES,
-    INPUTS,
-    ONE_OF_EACH_MODE,
-    PLACEMENTS,
-    Answer,
-    Placed,
-    gaussian,
-    on_device,
-    same_bits,
-)
+from problems import DEVICES, INPUTS, PLACEMENTS, Answer, Placed, gaussian, on_device, same_bits
+from random_weights import BF16, ONE_OF_EACH_MODE
 
 import mixgemm as mg
 from mixgemm.arrays import to_numpy

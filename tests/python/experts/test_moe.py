@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 from expert_layers import GATES, Layer, assert_close, random_experts
-from problems import BF16, DEVICES, INPUTS, PLACEMENTS, Placed, gaussian, same_bits
+from problems import DEVICES, INPUTS, PLACEMENTS, Placed, gaussian, same_bits
+from random_weights import BF16
 
 import mixgemm as mg
 

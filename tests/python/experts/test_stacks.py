@@ -7,7 +7,8 @@ import tracemalloc
 import numpy as np
 import pytest
 from expert_layers import random_experts
-from problems import BF16, DEVICES, FORMATS, Format, random_codes, random_weight, values_of
+from problems import DEVICES
+from random_weights import BF16, FORMATS, Format, random_codes, random_weight, values_of
 
 import mixgemm as mg
 
