@@ -5,7 +5,7 @@ import math
 import ml_dtypes
 import numpy as np
 import pytest
-from random_weights import BF16, FORMATS
+from random_weights import BF16, FORMATS, float_code_values
 
 import mixgemm as mg
 from mixgemm.arrays import NUMPY, DeviceArray, to_numpy, view_of

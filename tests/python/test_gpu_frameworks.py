@@ -116,9 +116,9 @@ def test_graphs_replay_few_rows(rng, kind, name, dtype, quantize_input):
 
 def test_the_first_call_ever_can_be_captured(kind):
     script = (
-        "import frameworks, numpy, problems\n"
+        "import frameworks, numpy, random_weights\n"
         "rng = numpy.random.default_rng(0)\n"
-        "qw, _ = problems.random_weight(rng, 256, 4096, 4, 'act_order', 'cuda')\n"
+        "qw, _ = random_weights.random_weight(rng, 256, 4096, 4, 'act_order', 'cuda')\n"
         "for m in 4, 300:\n"
         f"    frameworks.capture_and_replay(frameworks.{type(kind).__name__}(), qw, m, 'f2')\n"
     )
