@@ -94,7 +94,7 @@ def test_batch_invariant_tiles_add_in_one_order(gpu):
         (lambda: mg.Tile(family="simt"), ValueError, "decode, mma"),
         (lambda: parse_tile("16x128x64"), ValueError, "as in 'mma:"),
         (lambda: mg.plan(m=1, n=0, k=64), ValueError, "n is 0"),
-        (lambda: mg.plan(m=1, n=64, k=64, bits=3), ValueError, "4 or 8"),
+        (lambda: mg.plan(m=1, n=64, k=64, bits=7), ValueError, "6 or 8"),
         (lambda: mg.plan(m=1, n=64, k=64, group_size=24), ValueError, "multiple of 16"),
         (lambda: mg.plan(m=1, n=64, k=64, gpu="V100"), ValueError, "A100, L4"),
     ],

@@ -67,12 +67,15 @@ def add_gpu_argument(parser: argparse.ArgumentParser) -> None:
 
 def written_shape(text: str) -> LayerShape | None:
     """As in 4096x14336, or 8of128x2048x768 for experts."""
-    size = r"0*([1-9]\d*)"
-    if match := re.fullmatch(f"{size}of{size}[xX×]{size}[xX×]{size}", text):
-        top_k, experts, hidden, intermediate = map(int, match.groups())
-        return ExpertShape(experts, top_k, hidden, intermediate).checked()
-    match = re.fullmatch(f"{size}[xX×]{size}", text)
-    return (int(match[1]), int(match[2])) if match else None
+    if not re.fullmatch(r"(\d+of\d+[xX×])?\d+[xX×]\d+", text):
+        return None
+    sizes = [int(size) for size in re.findall(r"\d+", text)]
+    if 0 in sizes:
+        raise ValueError(f"{text!r} is empty: use a positive (N, K)")
+    if len(sizes) == 2:
+        return sizes[0], sizes[1]
+    top_k, experts, hidden, intermediate = sizes
+    return ExpertShape(experts, top_k, hidden, intermediate).checked()
 
 
 def shapes_of(layer: str) -> list[LayerShape]:

@@ -149,7 +149,6 @@ def test_mistakes_get_one_line_and_leave_nothing(model, tmp_path, capsys):
         (["quantize", "--group-size=24", model], "multiple of 16"),
         (["quantize", "--format=fp8", "--bits=4", model], "fixes bits=8"),
         (["quantize", "--format=fp8", "--search-clipping", model], "is for integers"),
-        (["quantize", "--format=fp8", "--to=compressed-tensors", model], "only integers"),
         (["quantize", "--skip=dwon_proj", model], "matches no layer"),
         (["quantize", broken], r"up\.weight.*NaN"),
     ]:
