@@ -26,7 +26,7 @@ def moe_gradients(
     gate_up_bias: Tensor | None,
     down_bias: Tensor | None,
     activation: str | None,
-) -> list[Tensor]:
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Of x, the routing weights and the two biases. That of an absent bias is empty."""
     operands = x, expert_weights, gate_up_bias, down_bias
     totals = [_like(operand, x, torch.float32).zero_() for operand in operands]
@@ -55,12 +55,15 @@ def moe_gradients(
             totals[3][e] = (of_output * share).sum(0)
         of_x[rows] += of_sums.to(x.dtype) @ first
         of_weights[rows] += of_share[:, None].where(chosen, 0)
-    return [t if o is None else t.to(o.dtype) for t, o in zip(totals, operands, strict=True)]
+    of_x, of_weights, of_first_bias, of_second_bias = (
+        t if o is None else t.to(o.dtype) for t, o in zip(totals, operands, strict=True)
+    )
+    return of_x, of_weights, of_first_bias, of_second_bias
 
 
 @moe_gradients.register_fake
-def _empty_gradients(gradient: Tensor, x: Tensor, *others: Tensor | None) -> list[Tensor]:
-    return [_like(operand, x) for operand in (x, *others[5:8])]
+def _empty_gradients(gradient: Tensor, x: Tensor, *others: Tensor | None) -> tuple[Tensor, ...]:
+    return tuple(_like(operand, x) for operand in (x, *others[5:8]))
 
 
 def _like(operand: Tensor | None, x: Tensor, dtype: torch.dtype | None = None) -> Tensor:

@@ -74,6 +74,8 @@ def test_a_layer_keeps_its_width_and_its_size(tmp_path, kind, device):
 )
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # Random bytes make some scales infinite.
 def test_other_types_and_shapes_are_floats_with_a_notice(tmp_path, kind, shape):
+    if kind not in Type.__members__:
+        pytest.skip(f"this release of gguf cannot write {kind}")
     blocks = random_blocks(kind, 4).reshape(shape)
     tensors = {"a.weight": (kind, blocks), "b.weight": ("Q4_0", random_blocks("Q4_0"))}
     with pytest.warns(UserWarning, match=f"1 of type {kind}.*as floats"):
