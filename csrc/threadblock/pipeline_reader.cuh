@@ -34,8 +34,6 @@ class PipelineReader {
     step_ += stage_steps_;
   }
 
-  // Each stage is released once, by either of these.
-  __device__ void release() const { pipeline_.release(pipeline_.slot()); }
   __device__ void release_previous() const { pipeline_.release(previous_); }
 
  private:

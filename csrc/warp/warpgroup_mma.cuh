@@ -129,9 +129,10 @@ class WarpgroupByteProduct {
   // cores.
   template <class Reader>
   __device__ void multiply_groups(WarpgroupAccumulators<Config>& accumulators, Reader& reader) {
+    if (!reader.has_stage()) return;
+    const WarpStage<Config>& stage = reader.stage();
 #pragma unroll 1
-    for (; reader.has_stage(); reader.advance()) {
-      const WarpStage<Config>& stage = reader.stage();
+    for (bool more = true; more;) {
       Codes codes[kChunkAtoms][kStrips];
 #pragma unroll
       for (int atom = 0; atom < kChunkAtoms; ++atom) stage.load_codes(codes[atom], atom);
@@ -142,9 +143,14 @@ class WarpgroupByteProduct {
       issue_batch<typename Config::Element>(dots_, weights, arch::panel_descriptor(stage.panel()),
                                             false);
       if constexpr (kReleasesLate) reader.release_previous();
+      // The wait for the next stage and its addresses cost nothing while the wgmma runs.
+      const WarpStage<Config> multiplied = stage;
+      reader.advance();
+      more = reader.has_stage();
+      if (more) reader.stage();
       finish_products(dots_);
-      if constexpr (!kReleasesLate) reader.release();
-      drain(accumulators, [&](int tile) { return stage.token_scales(tile); });
+      if constexpr (!kReleasesLate) reader.release_previous();
+      drain(accumulators, [&](int tile) { return multiplied.token_scales(tile); });
     }
     if constexpr (kReleasesLate) {
       arch::fence_async_proxy();
