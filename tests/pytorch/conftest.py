@@ -1,4 +1,5 @@
 import importlib.util
+import re
 
 import pytest
 
@@ -17,3 +18,11 @@ def _seeded_and_single_threaded():
 
     torch.manual_seed(0)
     torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def _states_can_hold_the_scales(request):
+    import torch
+
+    if re.search("mxfp|ue8m0", request.node.name) and not hasattr(torch, "float8_e8m0fnu"):
+        pytest.skip("this PyTorch has no type for E8M0 scales")

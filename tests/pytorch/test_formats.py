@@ -89,8 +89,15 @@ def test_two_level_scales_survive_a_state_dict(device):
     assert (layer.weight.dequantize() == qw.dequantize()).all()
 
 
-def test_a_state_without_its_code_type_is_not_taken_for_integers():
+@pytest.mark.skipif(hasattr(torch, "float8_e8m0fnu"), reason="this PyTorch has the type")
+def test_a_state_names_the_pytorch_release_that_can_hold_it():
     layer = QuantLinear.from_linear(nn.Linear(32, 4), format="mxfp4")
+    with pytest.raises(TypeError, match=r"no float8_e8m0fnu; install 2\.7"):
+        layer.state_dict()
+
+
+def test_a_state_without_its_code_type_is_not_taken_for_integers():
+    layer = QuantLinear.from_linear(nn.Linear(32, 4), format="nvfp4")
     state = layer.state_dict()
     del state["code_type"]
     with pytest.raises(RuntimeError, match=r"Missing.*code_type"):

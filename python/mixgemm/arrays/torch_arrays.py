@@ -97,6 +97,8 @@ class TorchFramework(Framework):
     def wrap(self, array: HostArray) -> Array:
         array = np.require(array, requirements=["C", "W"])
         if carrier := _CARRIERS.get(name := dtype_name(array.dtype)):
+            if not hasattr(torch, name):
+                raise TypeError(f"PyTorch {torch.__version__} has no {name}; install 2.7 or later")
             return torch.from_numpy(array.view(carrier)).view(getattr(torch, name))
         return torch.from_numpy(array)
 

@@ -151,7 +151,8 @@ class Filler:
     def _checked_targets(self, conversion: Conversion) -> list[str]:
         try:
             shapes = conversion.shapes(self.model, self.shapes)
-        except RuntimeError as error:  # as when one of an expert's layers is missing
+        # As when one of an expert's layers is missing. PyTorch 2.6 asserts on meta tensors.
+        except (RuntimeError, AssertionError) as error:
             raise ValueError(
                 f"{self.checkpoint.folder}: the parts of {conversion.target!r} do not fit: {error}"
             ) from error

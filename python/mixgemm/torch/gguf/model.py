@@ -1,6 +1,7 @@
 """A GGUF file's tokenizer, and what transformers needs in order to build its model."""
 
 import copy
+import importlib.metadata
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,6 +20,7 @@ from mixgemm.arrays.torch_arrays import TORCH
 from mixgemm.checkpoints.checkpoint import Checkpoint
 from mixgemm.checkpoints.gguf_header import read_header
 from mixgemm.checkpoints.gguf_models import first_part
+from mixgemm.checkpoints.optional import require
 from mixgemm.torch.gguf.architectures import architecture_of
 from mixgemm.torch.gguf.config import read_config
 from mixgemm.torch.gguf.tensors import as_transformers_stores
@@ -30,6 +32,7 @@ _HUB_ACCESS = ("cache_dir", "token", "local_files_only")
 
 def prepare(checkpoint: Checkpoint, options: dict[str, Any]) -> tuple[Checkpoint, Any, Any]:
     """The checkpoint under transformers' names, the config, and the options for the model."""
+    _name_gguf_version()
     metadata = checkpoint.container_metadata()
     architecture = architecture_of(metadata, checkpoint.files[0])
     given = options.pop("config", None)
@@ -60,6 +63,7 @@ def prepare(checkpoint: Checkpoint, options: dict[str, Any]) -> tuple[Checkpoint
 
 def read_tokenizer(file: Path) -> Any:
     """transformers would prefer any tokenizer beside the file, so it is shown the file alone."""
+    _name_gguf_version()
     first = first_part(file).absolute()
     metadata = read_header(first, with_text=True).metadata
     # Older releases of transformers skip this key. Its default is llama.cpp's.
@@ -68,6 +72,11 @@ def read_tokenizer(file: Path) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, file.name).symlink_to(first)
         return AutoTokenizer.from_pretrained(folder, gguf_file=file.name, add_bos_token=adds_bos)
+
+
+def _name_gguf_version() -> None:
+    """On Python 3.10, older releases of transformers look for this attribute, which gguf lacks."""
+    vars(require("gguf", "gguf")).setdefault("__version__", importlib.metadata.version("gguf"))
 
 
 def _final_tokens(metadata: Mapping[str, Any]) -> list[int]:
