@@ -1,1 +1,1 @@
-"""Benchmarks, each run as `python -m bench.NAME`. README.md gives the method."""
+"""The benchmarks. `python -m bench` lists them, and README.md gives the method."""

@@ -1,17 +1,26 @@
-"""Run the measurements one after another, importing PyTorch only once."""
+"""Run the measurements of layers one after another, importing PyTorch only once."""
 
-import importlib
+from bench.cost_model import selection, smoothness
+from bench.dense import formats, grid, occupancy, overheads, rowwise, scales
+from bench.experts import moe
+from bench.harness import session
 
-from bench import session, tables
+PLANNERS = {
+    "grid": grid.plan,
+    "formats": formats.plan,
+    "experts": moe.plan,
+    "overheads": overheads.plan,
+    "rowwise": rowwise.plan,
+    "smoothness": smoothness.plan,
+    "selection": selection.plan,
+    "scales": scales.plan,
+    "occupancy": occupancy.plan,
+}
 
 
 def main() -> None:
-    names = [table.name for table in tables.MEASURED]
     parser = session.parser(__doc__)
+    names = list(PLANNERS)
     parser.add_argument("--only", nargs="+", choices=names, default=names, help="in this order")
     args = parser.parse_args()
-    session.run_all(args, [importlib.import_module(f"bench.{name}").plan for name in args.only])
-
-
-if __name__ == "__main__":
-    main()
+    session.run_all(args, [PLANNERS[name] for name in args.only])

@@ -1,9 +1,10 @@
 """The data files: one CSV table for each measurement."""
 
 import csv
+import gzip
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, Literal, NamedTuple
 
 RESULTS = Path(__file__).with_name("results")
 
@@ -16,21 +17,23 @@ class Table(NamedTuple):
     name: str
     cell: tuple[str, ...]
     figures: tuple[str, ...]
+    compressed: bool = False
 
     @property
     def columns(self) -> tuple[str, ...]:
         return ("gpu", *self.cell, *self.figures, "failure")
 
     def path(self, folder: Path) -> Path:
-        return folder / f"{self.name}.csv"
+        return folder / f"{self.name}.csv{'.gz' * self.compressed}"
 
     def write(self, folder: Path, rows: Iterable[Row] = ()) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self.path(folder).write_text(",".join(self.columns) + "\n")
+        with self._open(folder, "wt") as file:
+            file.write(",".join(self.columns) + "\n")
         self.append(folder, rows)
 
     def append(self, folder: Path, rows: Iterable[Row]) -> None:
-        with self.path(folder).open("a", newline="") as file:
+        with self._open(folder, "at") as file:
             writer = csv.DictWriter(file, self.columns, lineterminator="\n")
             for row in rows:
                 writer.writerow({column: _rounded(value) for column, value in row.items()})
@@ -39,8 +42,13 @@ class Table(NamedTuple):
         """Every row, with numbers as numbers and None where a field is empty."""
         if not self.path(folder).exists():
             return []
-        with self.path(folder).open(newline="") as file:
+        with self._open(folder, "rt") as file:
             return [{key: _parsed(row[key]) for key in row} for row in csv.DictReader(file)]
+
+    def compact(self, folder: Path) -> None:
+        """Compresses as a whole the rows that `append` compressed one by one."""
+        if self.compressed:
+            self.write(folder, self.read(folder))
 
     def merge(self, source: Path, folder: Path) -> None:
         """Takes whole cells from `source`, so that no comparison mixes two runs."""
@@ -51,6 +59,11 @@ class Table(NamedTuple):
             raise ValueError(f"{self.path(folder)} would mix GPUs: {', '.join(sorted(gpus))}")
         if new:
             self.write(folder, kept + new)
+
+    def _open(self, folder: Path, mode: Literal["rt", "wt", "at"]) -> IO[str]:
+        if self.compressed:
+            return gzip.open(self.path(folder), mode, newline="")
+        return self.path(folder).open(mode, newline="")
 
 
 TIMES = ("chained_us", "isolated_us")
@@ -68,10 +81,10 @@ SCALES = Table("scales", ("layer", "m"), _CONTENDER)
 OCCUPANCY = Table("occupancy", ("source", "layer"), (*_CONTENDER, *COUNTERS))
 PREVIOUS = Table("previous", GRID.cell, _CONTENDER)
 FORMATS = Table("formats", ("layer", "m"), _CONTENDER)
-SWEEP = Table("sweep", ("format", "layer", "arch", "m"), ("tile", *TIMES))
+SWEEP = Table("sweep", ("format", "layer", "arch", "m"), ("tile", *TIMES), compressed=True)
 EXPERTS = Table("experts", ("format", "layer", "arch", "routing", "m"), _CONTENDER)
 EXPERT_PEERS = Table("expert_peers", GRID.cell, ("contender", *TIMES))
-EXPERT_SWEEP = Table("expert_sweep", SWEEP.cell, ("tile", "screened_us"))
+EXPERT_SWEEP = Table("expert_sweep", SWEEP.cell, ("tile", "screened_us"), compressed=True)
 MEASURED = (GRID, OVERHEADS, ROWWISE, SMOOTHNESS, SELECTION, SCALES, FORMATS, OCCUPANCY)
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 import mixgemm as mg
-from bench import session
 from bench.experts.shapes import scheme_of, shape_of
+from bench.harness import session
 from mixgemm.tuning.expert_workload import ExpertWorkload
 
 MAX_ERROR = 8e-3  # in norm, after three roundings to bfloat16

@@ -1,5 +1,6 @@
 """Print the speedups in results/experts.csv over the peers' recorded times, beside the targets."""
 
+import argparse
 from collections.abc import Iterator, Sequence
 from statistics import geometric_mean
 
@@ -38,6 +39,7 @@ def _line(title: str, cells: Sequence[object]) -> str:
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     ours = tables.group(tables.EXPERTS.read(tables.RESULTS), ("format", "arch", "routing"))
     peers = tables.group(tables.EXPERT_PEERS.read(tables.RESULTS), ("format",))
     print(_line("Tokens", TOKENS), "|---" * (len(TOKENS) + 1) + "|", sep="\n")
@@ -51,7 +53,3 @@ def main() -> None:
             "int4 skewed, over itself even", ours["int4", 90, "skewed"], ours["int4", 90, "even"]
         )
     )
-
-
-if __name__ == "__main__":
-    main()

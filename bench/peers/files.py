@@ -1,4 +1,4 @@
-"""Unpacking what bench.fetch wrote, and keeping what the peers compile."""
+"""Unpacking what `fetch` wrote, and keeping what the peers compile."""
 
 import lzma
 import os
@@ -30,7 +30,7 @@ def unpack(folder: Path) -> None:
     """Makes Humming importable. Does not touch the GPU, so the caller may still fork."""
     wheel = next(folder.glob("humming*.whl"), None)
     if wheel is None:
-        raise FileNotFoundError(f"no peers in {folder}: run `python -m bench.fetch {folder}`")
+        raise FileNotFoundError(f"no peers in {folder}: run `python -m bench fetch {folder}`")
     make_scratch()
     with FileLock(SCRATCH / "lock"):
         if not _VLLM.exists():

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import torch
 
+from bench.harness.weights import DEVICE, RandomWeight
 from bench.peers.files import COMPILED, make_scratch
 from bench.peers.kernels import Packed
-from bench.weights import DEVICE, RandomWeight
 
 SOURCE = Path(__file__).with_suffix(".cu")
 

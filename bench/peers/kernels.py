@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from bench.weights import DEVICE, DTYPE, RandomWeight
+from bench.harness.weights import DEVICE, DTYPE, RandomWeight
 
 Packed = tuple[tuple[torch.Tensor, ...], Callable[..., Any]]
 Peer = Callable[[RandomWeight, Sequence[int]], Packed]

@@ -7,8 +7,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bench import tables
-from bench.checkpoints import LOADING
-from bench.layers import FLOAT_FORMATS, LAYERS, QWEN_LAYERS, SCALES_LAYERS, SMOOTHNESS_LAYERS
+from bench.harness.layers import (
+    FLOAT_FORMATS,
+    LAYERS,
+    QWEN_LAYERS,
+    SCALES_LAYERS,
+    SMOOTHNESS_LAYERS,
+)
+from bench.models.checkpoints import LOADING
 from bench.peers import peers_of
 from bench.tables import TIMES, Row, Table, group
 from mixgemm.dispatch.tile import FAMILIES, parse_tile

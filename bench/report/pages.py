@@ -5,7 +5,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
 from bench import tables
-from bench.layers import FLOAT_FORMATS, FORMATS, INTEGER_FORMATS, LAYERS, QWEN_LAYERS, TOKENS
+from bench.harness.layers import (
+    FLOAT_FORMATS,
+    FORMATS,
+    INTEGER_FORMATS,
+    LAYERS,
+    QWEN_LAYERS,
+    TOKENS,
+)
 from bench.peers import peers_of
 from bench.report.figures import OURS, Ratios, Results
 from bench.report.labels import CONTENDERS, SCALE_MODES, VARIANTS

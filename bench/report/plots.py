@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bench import tables
-from bench.layers import FORMATS, QWEN_LAYERS, TOKENS
+from bench.harness.layers import FORMATS, QWEN_LAYERS, TOKENS
 from bench.report.figures import Ratios, Results
 from bench.report.labels import CONTENDERS, MODES, SCALE_MODES
 

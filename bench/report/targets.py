@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from bench import tables
-from bench.layers import FLOAT_FORMATS, INTEGER_FORMATS, LAYERS, QWEN_LAYERS, TOKENS
+from bench.harness.layers import FLOAT_FORMATS, INTEGER_FORMATS, LAYERS, QWEN_LAYERS, TOKENS
 from bench.report.figures import BEST_QUANTIZED_PEER, OUR_FASTEST, Ratios, Results
 from bench.tables import TIMES
 from mixgemm import plan

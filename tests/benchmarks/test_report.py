@@ -2,10 +2,10 @@
 
 import pytest
 from bench import tables
-from bench.layers import LAYERS
+from bench.harness.layers import LAYERS
 from bench.peers import peers_of
 from bench.report import pages
-from bench.report.__main__ import main
+from bench.report.command import main
 from bench.report.figures import BEST_QUANTIZED_PEER, OUR_FASTEST, Ratios, Results
 from bench.report.targets import Target
 

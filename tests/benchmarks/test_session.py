@@ -7,7 +7,9 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-from bench import counters, session, tables  # noqa: E402
+from bench import tables  # noqa: E402
+from bench.dense import counters  # noqa: E402
+from bench.harness import session  # noqa: E402
 
 TABLE = tables.Table("trial", ("m",), ("contender",))
 
@@ -64,3 +66,14 @@ def test_counters_come_from_each_calls_longest_kernel():
     assert counters.parse("\n".join(lines)) == [
         {"blocks": 16, "busy_sms": 16, "occupancy_percent": 6.25, "dram_gb_per_s": 350}
     ]
+
+
+def test_a_compressed_table_is_compressed_as_a_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "none")
+    table = TABLE._replace(compressed=True)
+    cells = [(m,) for m in range(200)]
+    session.run(session.Plan(table, cells, lambda _: [{"contender": "one"}]), tmp_path, patience=9)
+    assert [(row["m"], row["contender"]) for row in table.read(tmp_path)] == [
+        (m, "one") for m in range(200)
+    ]
+    assert (tmp_path / "trial.csv.gz").stat().st_size < 1000

@@ -1,7 +1,7 @@
 """The cost model of a grouped product, which knows the routing only as a distribution.
 
 As in the dense model, the time is a soft maximum of several limits plus what the blocks add. Each
-term is weighted by its row of expert_costs.csv, which `python -m bench.experts.fit` derives from
+term is weighted by its row of expert_costs.csv, which `python -m bench expert-fit` derives from
 timings.
 """
 

@@ -1,0 +1,1 @@
+"""Dense layers: single products, and the small kernels and host time around them."""

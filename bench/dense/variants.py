@@ -1,0 +1,88 @@
+"""mixgemm's contenders on the grid: the automatic tile, and the variants that have a target."""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+
+from bench.harness.contest import Entry, Layer
+from bench.harness.layers import FLOAT_FORMATS, FORMATS, INTEGER_FORMATS
+from mixgemm.arrays import native
+from mixgemm.dispatch import Tile, choose_tile, ranked_tiles
+from mixgemm.gpu import call_cache
+from mixgemm.ops.linear import problem_of
+
+
+class Variant(NamedTuple):
+    formats: Collection[str]
+    most_tokens: int
+    enter: Callable[[Layer, torch.Tensor], Entry | None]
+
+
+def automatic(layer: Layer, x: torch.Tensor, kind: str = "plain", **options: Any) -> Entry:
+    return layer.ours(kind).entry(x, **{"quantize_input": layer.weight.quantize_input, **options})
+
+
+def ranked(layer: Layer, x: torch.Tensor) -> list[Tile]:
+    weight, quantize_input = layer.ours().copies[0], layer.weight.quantize_input
+    return list(ranked_tiles(*problem_of(x, weight, quantize_input=quantize_input)))
+
+
+def unsplit(layer: Layer, x: torch.Tensor, threadblock: tuple[int, int, int]) -> Entry:
+    """The best-ranked `mma` tile of that shape without split-K."""
+    for tile in ranked(layer, x):
+        if (tile.family, tile.threadblock, tile.split_k) == ("mma", threadblock, 1):
+            return automatic(layer, x, tile=tile)
+    raise LookupError(f"no unsplit mma tile {threadblock} is listed")
+
+
+def _in_float16(layer: Layer, x: torch.Tensor) -> Entry:
+    return automatic(layer, x.half())
+
+
+def _best_of_family(layer: Layer, x: torch.Tensor, family: str) -> Entry | None:
+    """None if the family cannot run the call, or is already there as the automatic choice."""
+    tiles = ranked(layer, x)
+    best = next((tile for tile in tiles if tile.family == family), None)
+    return None if best in (None, tiles[0]) else automatic(layer, x, tile=best)
+
+
+@contextmanager
+def held_to_sm80() -> Iterator[None]:
+    """`linear` must not reuse a launch that it planned on the other side of the limit."""
+    native().limit_architecture(80)
+    call_cache.forget()
+    try:
+        yield
+    finally:
+        native().limit_architecture(0)
+        call_cache.forget()
+
+
+def _on_sm80(layer: Layer, x: torch.Tensor) -> Entry:
+    problem, gpu = problem_of(x, layer.ours().copies[0])
+    tile = choose_tile(problem, gpu._replace(arch=80))
+    with held_to_sm80():
+        return automatic(layer, x, tile=tile)._replace(context=held_to_sm80)
+
+
+VARIANTS = {
+    "mixgemm": Variant(FORMATS, 4096, automatic),
+    "mixgemm_fp16": Variant(FLOAT_FORMATS, 16, _in_float16),
+    "mixgemm_zeros": Variant(FLOAT_FORMATS, 16, partial(automatic, kind="zeros")),
+    "mixgemm_act_order": Variant(["w4a16"], 16, partial(automatic, kind="act_order")),
+    "mixgemm_float32": Variant(["w4a16"], 4096, partial(automatic, kind="float32")),
+    "mixgemm_invariant": Variant(["w4a16"], 1024, partial(automatic, batch_invariant=True)),
+    "mixgemm_unsplit": Variant(["w8a16"], 16, partial(unsplit, threadblock=(16, 128, 64))),
+    "mixgemm_sm80": Variant(FLOAT_FORMATS, 4096, _on_sm80),
+    "mixgemm_block128": Variant(
+        INTEGER_FORMATS, 4096, partial(automatic, quantize_input="int8_block128")
+    ),
+    "mixgemm_float": Variant(INTEGER_FORMATS, 1, partial(automatic, quantize_input=None)),
+    **{
+        f"mixgemm_{family}": Variant(INTEGER_FORMATS, most, partial(_best_of_family, family=family))
+        for family, most in {"dp4a": 16, "decode": 64, "mma": 256, "wgmma": 256}.items()
+    },
+}

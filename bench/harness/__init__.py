@@ -1,0 +1,1 @@
+"""What the measurements share: layers, random weights, checking, timing and surviving a crash."""

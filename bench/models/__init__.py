@@ -1,0 +1,1 @@
+"""Whole models in PyTorch: generation, fine-tuning, quality, and their checkpoints."""
