@@ -36,8 +36,7 @@ class Kernel(NamedTuple):
 
     def fusing_the_quantizer(self) -> "Kernel | None":
         fused = INPUTS.get(f"{self.input.name}_fused")
-        streams = self.spec.family in STREAMING_FAMILIES
-        return self._replace(input=fused) if fused and streams else None
+        return self._replace(input=fused) if fused and _may_fuse(self.spec, self.format) else None
 
 
 @cache
@@ -53,7 +52,7 @@ def kernels_for(format: Format, input: Input, among: tuple[Spec, ...] = ()) -> t
         and format.code.field_bits in spec.field_bits
         and _scales_kind(compiled, input) in spec.scale_kinds
         and (spec.family in _FP8_FAMILIES or not input.fp8)
-        and (spec.family in STREAMING_FAMILIES or not input.fused)
+        and (_may_fuse(spec, compiled) or not input.fused)
     )
 
 
@@ -65,6 +64,12 @@ def all_kernels() -> dict[str, Kernel]:
         for input in INPUTS.values()
         for kernel in kernels_for(format, input)
     }
+
+
+def _may_fuse(spec: Spec, format: Format) -> bool:
+    """With small groups, a tile of 16 tokens has no registers left for the quantizer."""
+    has_registers = spec.warp[0] <= 8 or format.scales.kind != "small_group"
+    return spec.family in STREAMING_FAMILIES and has_registers
 
 
 def _scales_kind(format: Format, input: Input) -> str:
