@@ -14,8 +14,7 @@ SUBJECTS = {
     "Layers": {
         "grid": ("dense.grid", "int4 and int8 on nine layers, beside the peers"),
         "formats": ("dense.formats", "FP8, FP4, other widths and GGUF's types on four layers"),
-        "experts": ("experts.moe", "four whole mixture-of-experts layers"),
-        "expert-report": ("experts.report", "print the experts' speedups"),
+        "experts": ("experts.moe", "four whole mixture-of-experts layers, beside the peers"),
         "scales": ("dense.scales", "one tile with every kind of scales"),
         "occupancy": ("dense.occupancy", "layers that start too few blocks; needs ncu"),
         "rowwise": ("dense.rowwise", "the activation quantizer and the normalizer"),

@@ -80,12 +80,36 @@ SELECTION = Table("selection", GRID.cell, (*_CONTENDER, "screened", "listed"))
 SCALES = Table("scales", ("layer", "m"), _CONTENDER)
 OCCUPANCY = Table("occupancy", ("source", "layer"), (*_CONTENDER, *COUNTERS))
 PREVIOUS = Table("previous", GRID.cell, _CONTENDER)
-FORMATS = Table("formats", ("layer", "m"), _CONTENDER)
+FORMATS = Table("formats", GRID.cell, _CONTENDER)
+FORMAT_PEERS = TRTLLM._replace(name="format_peers")
 SWEEP = Table("sweep", ("format", "layer", "arch", "m"), ("tile", *TIMES), compressed=True)
 EXPERTS = Table("experts", ("format", "layer", "arch", "routing", "m"), _CONTENDER)
-EXPERT_PEERS = Table("expert_peers", GRID.cell, ("contender", *TIMES))
+EXPERT_PEERS = TRTLLM._replace(name="expert_peers")
 EXPERT_SWEEP = Table("expert_sweep", SWEEP.cell, ("tile", "screened_us"), compressed=True)
-MEASURED = (GRID, OVERHEADS, ROWWISE, SMOOTHNESS, SELECTION, SCALES, FORMATS, OCCUPANCY)
+
+MODEL = Table(
+    "model",
+    ("architecture", "case", "contender"),
+    ("ms", "speedup", "peak_mb", "first_call_s", "logit_error"),
+)
+TRAINING = Table("training", ("figure", "case"), ("int4", "bf16", "ratio", "unit"))
+PERPLEXITY = Table(
+    "perplexity", ("format",), ("bits", "group_size", "quantize_input", "tokens", "perplexity")
+)
+# Errors are relative, in norm, to the float32 model that holds the dequantized weights.
+# float_error is that of the same float model run in `dtype`: the rounding that any model has.
+LOGITS = Table("logits", ("format", "dtype"), ("blocks", "error", "step_error", "float_error"))
+EXCERPT_LOGITS = LOGITS._replace(name="logits_excerpt")
+MEMORY = Table(
+    "checkpoint_memory",
+    ("command", "times_the_model", "files"),
+    ("source_mb", "largest_file_mb", "peak_resident_mb"),
+)
+LOADING = Table(
+    "checkpoint_loading",
+    ("format", "gigabytes"),
+    ("read_s", "load_s", "load_over_read", "load_host_part_s", "read_into_one_buffer_s"),
+)
 
 
 def group(rows: Iterable[Row], columns: Sequence[str]) -> dict[tuple[Any, ...], list[Row]]:

@@ -14,11 +14,12 @@ from scipy.optimize import least_squares
 from scipy.sparse import coo_array, vstack
 
 from bench import tables
-from bench.experts.shapes import expert_layer
+from bench.experts.shapes import format_of, shape_of
 from mixgemm.dispatch import expert_cost, named_gpu
 from mixgemm.dispatch.expert_choice import ROUTING_MICROSECONDS, ExpertChooser
 from mixgemm.dispatch.expert_cost import LIMITS, TERMS
-from mixgemm.dispatch.expert_layer import parse_expert_tiles
+from mixgemm.dispatch.expert_layer import ExpertLayer, parse_expert_tiles
+from mixgemm.dispatch.problem import quantized_problem
 from mixgemm.dispatch.tile_arrays import Values
 
 SHARPNESS = 4  # how much more a choice counts for being near its cell's best
@@ -31,6 +32,12 @@ class Sample(NamedTuple):
     terms: list[Values]
     routing: float
     time: float
+
+
+def expert_layer(format: str, name: str) -> ExpertLayer:
+    """The sweep has only integer formats."""
+    _, bits, group_size, *_ = format_of(format, name)
+    return shape_of(format, name).layer(lambda n, k: quantized_problem(0, n, k, bits, group_size))
 
 
 def read_samples(folder: Path) -> Iterator[Sample]:

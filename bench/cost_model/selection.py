@@ -29,7 +29,7 @@ def measure(args: argparse.Namespace, format: str, name: str, m: int) -> Iterato
     listed = ranked_tiles(*problem_of(x, ours.copies[0]))
     screened = listed[: args.candidates]
     times = race_tiles(session.timer(), x, ours.copies, screened)
-    errors = {tile: check(ours.entry(x, tile), x) for tile in times}
+    errors = {tile: check(ours.entry(x, tile)) for tile in times}
     for tile, error in errors.items():
         contender = "automatic" if tile == listed[0] else "listed"
         row = {"contender": contender, "tile": tile, "relative_error": error}

@@ -59,7 +59,7 @@ def measure(format: str, layer: str) -> Iterator[tables.Row]:
         graphs, tiles = {}, {}
         for m in (step, step - 1):
             entry = ours.entry(x[:m])
-            check(entry, x[:m])
+            check(entry)
             graphs[m], tiles[m] = session.timer().capture(entry.calls, step), entry.tile
         for m, full in session.timer().compare(graphs).items():
             row = {"step": step, "m": m, "tile": tiles[m]}

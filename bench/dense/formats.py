@@ -1,98 +1,92 @@
-"""Time every published weight format on four layers, beside int4, int8 and unquantized cuBLAS."""
+"""Check and time every weight format on four layers, beside its peers or else beside int4 or int8.
+
+Without --peers, cuBLAS is the only peer, and the report takes the others' recorded times.
+"""
 
 import argparse
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import torch
 
 import mixgemm as mg
 from bench import tables
-from bench.harness import session
-from bench.harness.contest import PEER_BOUND, Entry, Ours, contest
-from bench.harness.layers import LAYERS
-from bench.harness.weights import DEVICE, DTYPE
+from bench.dense.our_formats import MAKERS
+from bench.harness import session, weights
+from bench.harness.coded_weights import CodedWeight
+from bench.harness.contest import Entry, Ours, Theirs, contest, peer_bound, product_error
+from bench.harness.formats import (
+    BASELINES,
+    DENSE_FORMATS,
+    DENSE_LAYERS,
+    DENSE_TOKENS,
+    WEIGHT_FORMATS,
+)
+from bench.harness.layers import LAYERS, Shape
+from bench.harness.weights import DTYPE
+from bench.peers import files, format_peers_of
+from bench.peers import formats as peers
 from mixgemm.gpu.preparation import load_kernels
-from mixgemm.tuning.timer import count_copies
 from mixgemm.tuning.workload import cold_copies
 
-FORMAT_LAYERS = ("qwen1.5b.qkv", "qwen1.5b.down", "llama8b.o", "llama8b.gate_up")
-TOKENS = (1, 16, 64, 256, 4096)
 
+class FormatLayer:
+    """A layer in one format, and each contender's cold copies of it."""
 
-def gguf(w: torch.Tensor, bits: int, group_size: int, offsets: bool, levels: int = 0) -> Any:
-    """Random codes of a GGUF type, in `w`'s shape. A K-quant's scales take that many `levels`."""
-    n, k = w.shape
+    def __init__(self, format: str, shape: Shape) -> None:
+        self._format = format
+        self._peers: dict[str, Theirs] = {}
+        self._quantize_input = None
+        if format in WEIGHT_FORMATS:
+            self._weight = CodedWeight(WEIGHT_FORMATS[format], *shape)
+            self._quantize_input = self._weight.format.quantize_input
+            self.ours = {"mixgemm": self._copies(self._weight.ours(), self._weight.dense())}
+        else:
+            baseline = CodedWeight(WEIGHT_FORMATS[BASELINES[format]], *shape)
+            weight, dense = MAKERS[format](shape), torch.empty(shape, device=weights.DEVICE)
+            self.ours = {
+                "mixgemm": self._copies(weight, weight.dequantize(out=dense)),
+                f"mixgemm_{BASELINES[format]}": self._copies(baseline.ours(), baseline.dense()),
+            }
 
-    def integers(high: int, depth: int) -> torch.Tensor:
-        return torch.randint(high, (n, k // depth), dtype=torch.uint8, device=DEVICE)
+    def our_entry(self, name: str, x: torch.Tensor) -> Entry:
+        return self.ours[name].entry(x, quantize_input=self._quantize_input)
 
-    def halves(size: float, depth: int) -> torch.Tensor:
-        return (size * (0.5 + torch.rand(n, k // depth, device=DEVICE))).half()
+    def peer_entry(self, name: str, x: torch.Tensor) -> Entry:
+        dense = self.ours["mixgemm"].dense
+        if name not in self._peers:
+            if name == "cublas":
+                self._peers[name] = Theirs.of((dense.to(DTYPE),), torch.nn.functional.linear)
+            else:
+                tokens = [m for m in DENSE_TOKENS if name in format_peers_of(self._format, m)]
+                self._peers[name] = Theirs.of(*getattr(peers, name)(self._weight, tokens))
+        calls = self._peers[name].calls(x)
+        return Entry(calls, product_error(x, dense), peer_bound(self._quantize_input))
 
-    step, middle = 0.1 / (1 << bits), 1 << bits - 1
-    if levels:
-        tables = {
-            "scales": integers(levels, group_size),
-            "super_scales": halves(step / levels, 256),
-        }
-        if offsets:
-            tables["offsets"] = integers(levels, group_size)
-            tables["super_offsets"] = halves(-middle * step / levels, 256)
-    else:
-        tables = {"scales": halves(step, group_size)}
-        if offsets:
-            tables["offsets"] = halves(-middle * step, group_size)
-    codes = integers(1 << bits, 1)
-    return mg.QuantizedWeight.from_codes(codes, bits=bits, group_size=group_size, **tables)
-
-
-MAKERS: dict[str, Callable[[torch.Tensor], mg.QuantizedWeight]] = {
-    "int4": mg.quantize,
-    "int8": partial(mg.quantize, bits=8, group_size=None),
-    **{f"int{bits}": partial(mg.quantize, bits=bits) for bits in (2, 3)},
-    **{name: partial(mg.quantize, format=name) for name in ("fp8", "fp8_block", "mxfp4", "nvfp4")},
-    "Q4_0": partial(gguf, bits=4, group_size=32, offsets=False),
-    "Q4_1": partial(gguf, bits=4, group_size=32, offsets=True),
-    "Q4_K": partial(gguf, bits=4, group_size=32, offsets=True, levels=64),
-    "Q5_K": partial(gguf, bits=5, group_size=32, offsets=True, levels=64),
-    "Q6_K": partial(gguf, bits=6, group_size=16, offsets=False, levels=128),
-    "Q8_0": partial(gguf, bits=8, group_size=32, offsets=False),
-}
-
-
-FP8_INPUTS = {"fp8": "fp8_row", "fp8_block": "fp8_block128", "int4": "fp8_row", "mxfp4": "fp8_row"}
+    def _copies(self, weight: mg.QuantizedWeight, dense: torch.Tensor) -> Ours:
+        load_kernels([weight], DTYPE, self._quantize_input)
+        return Ours(cold_copies(weight), dense)
 
 
 @functools.lru_cache(maxsize=1)
-def make_weights(layer: str) -> tuple[list[torch.Tensor], dict[str, Ours]]:
-    w = 0.02 * torch.randn(LAYERS[layer], dtype=DTYPE, device=DEVICE)
-    weights = {name: make(w) for name, make in MAKERS.items()}
-    load_kernels(weights.values(), DTYPE)
-    for input in set(FP8_INPUTS.values()):
-        load_kernels(
-            [weights[name] for name in FP8_INPUTS if FP8_INPUTS[name] == input], DTYPE, input
-        )
-    return [w.clone() for _ in range(count_copies(w.nbytes))], {
-        name: Ours(cold_copies(qw), qw.dequantize(out=torch.empty_like(w, dtype=torch.float32)))
-        for name, qw in weights.items()
-    }
+def make_layer(format: str, layer: str) -> FormatLayer:
+    return FormatLayer(format, LAYERS[layer])
 
 
-def measure(layer: str, m: int) -> Iterator[tables.Row]:
-    floats, weights = make_weights(layer)
-    x = torch.randn(m, LAYERS[layer].k, dtype=DTYPE, device=DEVICE)
-    calls = [partial(torch.nn.functional.linear, x, w) for w in floats]
-    contenders = {name: partial(ours.entry, x) for name, ours in weights.items()}
-    for name, input in FP8_INPUTS.items():
-        contenders[f"{name} with {input}"] = partial(weights[name].entry, x, quantize_input=input)
-    return contest(
-        x, {**contenders, "cublas": partial(Entry, calls, floats[0].float(), PEER_BOUND)}
-    )
+def measure(args: argparse.Namespace, format: str, layer_name: str, m: int) -> Iterator[tables.Row]:
+    layer = make_layer(format, layer_name)
+    x = torch.randn(m, LAYERS[layer_name].k, dtype=DTYPE, device=weights.DEVICE)
+    names = format_peers_of(format, m) if args.peers else ["cublas"]
+    contenders = {name: partial(layer.our_entry, name, x) for name in layer.ours}
+    contenders |= {name: partial(layer.peer_entry, name, x) for name in names}
+    return contest(m, contenders, format, args.contenders)
 
 
-def plan(_: argparse.Namespace) -> session.Plan:
-    cells = [(layer, m) for layer in FORMAT_LAYERS for m in TOKENS]
-    return session.Plan(tables.FORMATS, cells, measure)
+def plan(args: argparse.Namespace) -> session.Plan:
+    cells = [(f, layer, m) for f in DENSE_FORMATS for layer in DENSE_LAYERS for m in DENSE_TOKENS]
+    alone = session.Plan(tables.FORMATS, cells, partial(measure, args))
+    if args.peers is None:
+        return alone
+    files.unpack_extras(args.peers)
+    return alone._replace(prepare=files.load_extras, patience=session.COMPILING_PATIENCE)

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from functools import partial
 
 from bench import tables
-from bench.dense.variants import VARIANTS
+from bench.dense.variants import ENTRIES
 from bench.harness import session
 from bench.harness.contest import Layer, contest
-from bench.harness.layers import FORMATS, LAYERS, TOKENS
+from bench.harness.layers import FORMATS, LAYERS, TOKENS, takes_part
 from bench.harness.weights import RandomWeight
-from bench.peers import files, kernels, peers_of
+from bench.peers import files, grid, peers_of
 from bench.peers.floor import floor
 
 
@@ -27,15 +27,13 @@ def measure(args: argparse.Namespace, format: str, layer_name: str, m: int) -> I
     layer = make_layer(format, layer_name)
     x = layer.weight.activations(m)
     names = peers_of(format, m) if args.peers else ["cublas"]
-    peers = [getattr(kernels, name) for name in names] + [floor] * (m == 1)
+    peers = [getattr(grid, name) for name in names] + [floor] * (m == 1)
     contenders = {peer.__name__: partial(layer.peer_entry, peer, x) for peer in peers} | {
-        name: partial(variant.enter, layer, x)
-        for name, variant in VARIANTS.items()
-        if format in variant.formats and m <= variant.most_tokens
+        name: partial(enter, layer, x)
+        for name, enter in ENTRIES.items()
+        if takes_part(name, format, m)
     }
-    if args.contenders:
-        contenders = {name: contenders[name] for name in args.contenders if name in contenders}
-    return contest(x, contenders, format)
+    return contest(m, contenders, format, args.contenders)
 
 
 def plan(args: argparse.Namespace) -> session.Plan:

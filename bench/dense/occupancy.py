@@ -48,7 +48,7 @@ def time_layer(name: str) -> Iterator[tables.Row]:
         "automatic": partial(automatic, layer, x),
         "floor": partial(layer.peer_entry, floor, x),
     }
-    return contest(x, contenders)
+    return contest(1, contenders)
 
 
 def measure(args: argparse.Namespace, source: str, layer: str) -> Iterator[tables.Row]:

@@ -40,7 +40,7 @@ def measure(layer: str, m: int) -> Iterator[tables.Row]:
     problems = {mode: problem_of(x, ours.copies[0]) for mode, ours in weights.items()}
     common = set.intersection(*(set(legal_tiles(*problem)) for problem in problems.values()))
     tile = next(tile for tile in ranked_tiles(*problems["g128"]) if tile in common)
-    return contest(x, {mode: partial(ours.entry, x, tile) for mode, ours in weights.items()})
+    return contest(m, {mode: partial(ours.entry, x, tile) for mode, ours in weights.items()})
 
 
 def plan(_: argparse.Namespace) -> session.Plan:

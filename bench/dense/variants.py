@@ -1,24 +1,17 @@
 """mixgemm's contenders on the grid: the automatic tile, and the variants that have a target."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from bench.harness.contest import Entry, Layer
-from bench.harness.layers import FLOAT_FORMATS, FORMATS, INTEGER_FORMATS
 from mixgemm.arrays import native
 from mixgemm.dispatch import Tile, choose_tile, ranked_tiles
 from mixgemm.gpu import call_cache
 from mixgemm.ops.linear import problem_of
-
-
-class Variant(NamedTuple):
-    formats: Collection[str]
-    most_tokens: int
-    enter: Callable[[Layer, torch.Tensor], Entry | None]
 
 
 def automatic(layer: Layer, x: torch.Tensor, kind: str = "plain", **options: Any) -> Entry:
@@ -68,21 +61,20 @@ def _on_sm80(layer: Layer, x: torch.Tensor) -> Entry:
         return automatic(layer, x, tile=tile)._replace(context=held_to_sm80)
 
 
-VARIANTS = {
-    "mixgemm": Variant(FORMATS, 4096, automatic),
-    "mixgemm_fp16": Variant(FLOAT_FORMATS, 16, _in_float16),
-    "mixgemm_zeros": Variant(FLOAT_FORMATS, 16, partial(automatic, kind="zeros")),
-    "mixgemm_act_order": Variant(["w4a16"], 16, partial(automatic, kind="act_order")),
-    "mixgemm_float32": Variant(["w4a16"], 4096, partial(automatic, kind="float32")),
-    "mixgemm_invariant": Variant(["w4a16"], 1024, partial(automatic, batch_invariant=True)),
-    "mixgemm_unsplit": Variant(["w8a16"], 16, partial(unsplit, threadblock=(16, 128, 64))),
-    "mixgemm_sm80": Variant(FLOAT_FORMATS, 4096, _on_sm80),
-    "mixgemm_block128": Variant(
-        INTEGER_FORMATS, 4096, partial(automatic, quantize_input="int8_block128")
-    ),
-    "mixgemm_float": Variant(INTEGER_FORMATS, 1, partial(automatic, quantize_input=None)),
+ENTRIES: dict[str, Callable[[Layer, torch.Tensor], Entry | None]] = {
+    "mixgemm": automatic,
+    "mixgemm_fp16": _in_float16,
     **{
-        f"mixgemm_{family}": Variant(INTEGER_FORMATS, most, partial(_best_of_family, family=family))
-        for family, most in {"dp4a": 16, "decode": 64, "mma": 256, "wgmma": 256}.items()
+        f"mixgemm_{kind}": partial(automatic, kind=kind)
+        for kind in ("zeros", "fp16_scales", "fp16_scales_zeros", "act_order", "float32")
+    },
+    "mixgemm_invariant": partial(automatic, batch_invariant=True),
+    "mixgemm_unsplit": partial(unsplit, threadblock=(16, 128, 64)),
+    "mixgemm_sm80": _on_sm80,
+    "mixgemm_block128": partial(automatic, quantize_input="int8_block128"),
+    "mixgemm_float": partial(automatic, quantize_input=None),
+    **{
+        f"mixgemm_{family}": partial(_best_of_family, family=family)
+        for family in ("dp4a", "decode", "mma", "wgmma")
     },
 }

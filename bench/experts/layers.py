@@ -6,8 +6,9 @@ from typing import Any
 import torch
 
 import mixgemm as mg
-from bench.experts.shapes import scheme_of, shape_of
+from bench.experts.shapes import format_of, shape_of
 from bench.harness import session
+from bench.harness.coded_weights import CodedWeight
 from mixgemm.tuning.expert_workload import ExpertWorkload
 
 MAX_ERROR = 8e-3  # in norm, after three roundings to bfloat16
@@ -16,18 +17,24 @@ _CHECKED_TOKENS = 24
 
 @functools.lru_cache(maxsize=1)
 def workload(format: str, layer: str) -> ExpertWorkload:
-    shape = shape_of(format, layer)
-    quantize = functools.partial(mg.quantize, **scheme_of(format, layer)._asdict())
-    return ExpertWorkload(session.timer().framework, shape, quantize, "bfloat16")
+    """Its codes are drawn as the peers' are, since their values affect the GPU's power."""
+    scheme, shape = format_of(format, layer), shape_of(format, layer)
+
+    def random_expert(floats: Any) -> mg.QuantizedWeight:
+        return CodedWeight(scheme, *floats.shape).ours()
+
+    recorder = session.timer().framework
+    return ExpertWorkload(recorder, shape, random_expert, "bfloat16", scheme.quantize_input)
 
 
 class Reference:
     """The result of one launch, at a few tokens."""
 
     def __init__(self, work: ExpertWorkload, x: Any, ids: Any, weights: Any) -> None:
-        self._tokens = torch.linspace(0, len(x) - 1, min(len(x), _CHECKED_TOKENS)).long().cuda()
+        count = min(len(x), _CHECKED_TOKENS)
+        self._tokens = torch.linspace(0, len(x) - 1, count, device=x.device).long()
         x, ids, weights = x[self._tokens].float(), ids[self._tokens], weights[self._tokens]
-        gate_up, down = (torch.empty(s.shape[1:], device="cuda") for s in work.stacks)
+        gate_up, down = (torch.empty(s.shape[1:], device=x.device) for s in work.stacks)
         self._expected = torch.zeros_like(x)
         for expert in ids.unique().tolist():
             for stack, dense in zip(work.stacks, (gate_up, down), strict=True):

@@ -1,8 +1,7 @@
-"""The layers, formats and numbers of tokens that are measured."""
+"""The layers, formats, routings and numbers of tokens that are measured."""
 
-from mixgemm.dispatch.expert_layer import ExpertLayer, ExpertShape
-from mixgemm.dispatch.problem import quantized_problem
-from mixgemm.weights.schemes import DEFAULT_BITS, DEFAULT_GROUP_SIZE, Scheme, check_scheme
+from bench.harness.formats import WEIGHT_FORMATS, WeightFormat
+from mixgemm.dispatch.expert_layer import ExpertShape
 
 LAYERS = {
     "qwen3-30b": ExpertShape(128, 8, 2048, 768),
@@ -10,25 +9,34 @@ LAYERS = {
     "mixtral": ExpertShape(8, 2, 4096, 14336),
     "deepseek-v3/8": ExpertShape(256, 8, 7168, 256),  # one of eight tensor-parallel ranks
 }
-FORMATS = ("int4", "mxfp4", "fp8_block")
 TOKENS = (1, 8, 32, 128, 512, 4096)
+
+# For each format, the architectures that mixgemm is held to, with the routing.
+_BOTH_ROUTINGS = (90, "even"), (90, "skewed")
+VARIANTS = {
+    "int4": (*_BOTH_ROUTINGS, (80, "even")),
+    "mxfp4": _BOTH_ROUTINGS,
+    "fp8_block": _BOTH_ROUTINGS,
+    "fp8_block_a8": _BOTH_ROUTINGS,
+    "mxfp4_a8": ((90, "even"),),
+}
+CELLS = [
+    (format, layer, *variant, m)
+    for format, variants in VARIANTS.items()
+    for layer in LAYERS
+    for variant in variants
+    for m in TOKENS
+]
 
 
 def shape_of(format: str, layer: str) -> ExpertShape:
     """FP8 blocks are whole, as the peers need them."""
-    shape = LAYERS[layer]
-    if format != "fp8_block":
-        return shape
-    return ExpertShape(*shape[:2], *(-(-size // 128) * 128 for size in shape[2:]))
+    shape, block = LAYERS[layer], WEIGHT_FORMATS[format].block_channels
+    return ExpertShape(*shape[:2], *(-(-size // block) * block for size in shape[2:]))
 
 
-def scheme_of(format: str, layer: str) -> Scheme:
+def format_of(format: str, layer: str) -> WeightFormat:
     """Integer groups are 64 where 128 does not divide the layer."""
-    if format != "int4":
-        return check_scheme(DEFAULT_BITS, DEFAULT_GROUP_SIZE, True, format)
-    return Scheme(4, 64 if LAYERS[layer].hidden % 128 else 128)
-
-
-def expert_layer(format: str, layer: str) -> ExpertLayer:
-    scheme = scheme_of(format, layer)
-    return shape_of(format, layer).layer(lambda n, k: quantized_problem(0, n, k, *scheme))
+    if format == "int4" and LAYERS[layer].hidden % 128:
+        return WEIGHT_FORMATS[format]._replace(group_size=64)
+    return WEIGHT_FORMATS[format]

@@ -25,12 +25,14 @@ from mixgemm.tuning.recorders import Torch
 from mixgemm.tuning.timer import Timer
 
 MAX_RESTARTS = 6
+PATIENCE, COMPILING_PATIENCE = 40, 180  # seconds before a cell or a contender counts as hung
 
 Cell = tuple[Any, ...]
 
 _FORK = multiprocessing.get_context("fork")
 _position = _FORK.RawValue(ctypes.c_int)
 _suspect = _FORK.RawArray(ctypes.c_char, 256)
+_patience = 0  # Only a child sets it, and an alarm of 0 seconds is none.
 _barred: set[str] = set()
 
 
@@ -41,6 +43,7 @@ class Plan(NamedTuple):
     cells: Sequence[Cell]
     measure: Callable[..., Iterable[Row]]
     prepare: Callable[[], object] = lambda: None
+    patience: int = PATIENCE
 
 
 @functools.cache
@@ -54,6 +57,7 @@ def suspecting(name: str) -> Iterator[None]:
     if name in _barred:
         raise RuntimeError(f"{name} crashed or hung earlier")
     _suspect.value = name.encode()
+    signal.alarm(_patience)
     try:
         yield
     finally:
@@ -97,7 +101,7 @@ def run_all(
         for planner in planners:
             plan = planner(args)
             if cells := [cell for cell in plan.cells if _is_wanted(plan.table, cell, args)]:
-                run(plan._replace(cells=cells), args.out, args.patience)
+                run(plan._replace(cells=cells), args.out, args.patience or plan.patience)
             else:
                 print(f"{plan.table.name}: no cell passes the filters")
 
@@ -112,9 +116,11 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     add("--layers", dest="layer", nargs="+", help="only layers whose names start so")
     add("--m", type=int, nargs="+", help="only these numbers of tokens")
     add("--figures", dest="figure", nargs="+", help="only these of overheads or rowwise")
-    add("--contenders", nargs="+", help="only these of the grid's contenders")
+    add("--contenders", nargs="+", help="only these, in grid, formats and experts")
+    add("--routings", dest="routing", nargs="+", choices=("even", "skewed"), help="in experts")
+    add("--arch", type=int, nargs="+", choices=(80, 90), help="in experts and the sweeps")
     add("--candidates", type=int, help="in selection, only this many of the best-ranked tiles")
-    add("--patience", type=int, default=40, help="seconds before a cell counts as hung")
+    add("--patience", type=int, help="seconds before a cell or a contender counts as hung")
     return parser
 
 
@@ -127,6 +133,8 @@ def _is_wanted(table: Table, cell: Cell, args: argparse.Namespace) -> bool:
 
 
 def _work(plan: Plan, folder: Path, patience: int) -> None:
+    global _patience
+    _patience = patience
     signal.signal(signal.SIGALRM, signal.SIG_DFL)  # fatal even while blocked in the driver
     plan.prepare()
     gpu = torch.cuda.get_device_name()

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from bench.harness import weights
 from bench.harness.layers import FORMATS, Shape
-from bench.peers import kernels
+from bench.peers import grid
 from mixgemm.torch import quantize_model
 from mixgemm.torch.blocks import fuse_block
 
@@ -57,7 +57,7 @@ class PeerLinear(nn.Module):
         super().__init__()
         weight = weights.RandomWeight(shape, FORMATS["w4a16"])
         weight.codes.masked_fill_(weight.codes == 0, 8)  # A mean would compound over the blocks.
-        tensors, run = getattr(kernels, peer)(weight, batches)
+        tensors, run = getattr(grid, peer)(weight, batches)
         self.index = len(_PEER_PRODUCTS)
         _PEER_PRODUCTS.append(lambda x: run(x, *tensors))
 

@@ -20,19 +20,8 @@ import numpy as np
 from safetensors.numpy import save_file
 
 import mixgemm as mg
-from bench.tables import RESULTS, Row, Table
+from bench.tables import LOADING, MEMORY, RESULTS, Row
 from mixgemm.arrays import HostArray, native
-
-MEMORY = Table(
-    "checkpoint_memory",
-    ("command", "times_the_model", "files"),
-    ("source_mb", "largest_file_mb", "peak_resident_mb"),
-)
-LOADING = Table(
-    "checkpoint_loading",
-    ("format", "gigabytes"),
-    ("read_s", "load_s", "load_over_read", "load_host_part_s", "read_into_one_buffer_s"),
-)
 
 # getrusage would count the parent's memory too, which a child has until it executes.
 RUN_AND_PRINT_PEAK = """

@@ -17,13 +17,8 @@ from typing import Any
 
 from bench.models.builds import ARCHITECTURES, CONTENDERS
 from bench.models.cases import prepare
-from bench.tables import RESULTS, Row, Table
+from bench.tables import MODEL, RESULTS, Row
 
-MODEL = Table(
-    "model",
-    ("architecture", "case", "contender"),
-    ("ms", "speedup", "peak_mb", "first_call_s", "logit_error"),
-)
 # `model.generate` and `mixgemm.torch.generate`, with the size of the batch.
 CASES = ("eager 1", "replay 1", "replay 16")
 ANSWER_SECONDS = 15

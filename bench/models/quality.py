@@ -19,7 +19,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from bench.harness.layers import FLOAT_FORMATS, FORMATS, Format
-from bench.tables import RESULTS, Row, Table
+from bench.tables import EXCERPT_LOGITS, LOGITS, PERPLEXITY, RESULTS, Row
 from mixgemm import cli
 from mixgemm.torch import from_pretrained, quantize_model, save_pretrained
 from mixgemm.torch.decoding.replay import replay
@@ -42,12 +42,6 @@ WIDTHS = {f"w{bits}a16": Format(bits, 128) for bits in (6, 5, 3, 2)}
 FLOAT_WEIGHTS = ("fp8", "fp8 / fp8_row", "fp8_block", "nvfp4", "mxfp4")
 GGUF_MIXES = ("Q4_K_M", "Q4_0")
 NAMES = ("bf16", *FORMATS, *VARIANTS, *METHODS, *WIDTHS, *FLOAT_WEIGHTS, *GGUF_MIXES)
-
-PERPLEXITY = Table("perplexity", ("format",), (*Format._fields, "tokens", "perplexity"))
-# Errors are relative, in norm, to the float32 model that holds the dequantized weights.
-# float_error is that of the same float model run in `dtype`: the rounding that any model has.
-LOGITS = Table("logits", ("format", "dtype"), ("blocks", "error", "step_error", "float_error"))
-EXCERPT_LOGITS = LOGITS._replace(name="logits_excerpt")
 
 
 def float_model() -> Any:

@@ -15,10 +15,8 @@ from torch import nn
 
 from bench.harness import weights
 from bench.models.builds import build
-from bench.tables import RESULTS, Row, Table
+from bench.tables import RESULTS, TRAINING, Row
 from mixgemm.torch import QuantLinear
-
-TRAINING = Table("training", ("figure", "case"), ("int4", "bf16", "ratio", "unit"))
 
 # Qwen3-8B's layers, as N and K.
 SHAPES = {

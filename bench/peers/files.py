@@ -16,6 +16,7 @@ SCRATCH = Path(tempfile.gettempdir()) / f"mixgemm-peers-{os.getuid()}"
 HEADER_TIME = 1e9
 COMPILED = SCRATCH / "compiled"
 ARCHIVE = "compiled_peers.tar.xz"
+EXTRAS = SCRATCH / "extras"
 _VLLM = SCRATCH / "vllm_kernels.so"
 
 
@@ -50,12 +51,33 @@ def unpack(folder: Path) -> None:
     sys.path.insert(0, str(SCRATCH))
 
 
+def unpack_extras(folder: Path) -> None:
+    """As `unpack`, and adds what the peers of the other formats and of experts need."""
+    unpack(folder)
+    with FileLock(SCRATCH / "lock"):
+        if not EXTRAS.exists():
+            partial = EXTRAS.with_suffix(".partial")
+            with tarfile.open(folder / "vllm_extras.tar.xz") as archive:
+                archive.extractall(partial, filter="data")
+            partial.replace(EXTRAS)
+    sys.path.insert(0, str(EXTRAS))
+    # The driver compiles Marlin's kernels for experts, which ship as sm_80 PTX.
+    os.environ["CUDA_CACHE_PATH"] = str(SCRATCH / "driver_cache")
+    os.environ["TRITON_CACHE_DIR"] = str(SCRATCH / "triton_cache")
+    os.environ["DG_JIT_CACHE_DIR"] = str(SCRATCH / "deep_gemm_cache")
+
+
 def load_vllm() -> None:
     torch.ops.load_library(str(_VLLM))
 
 
+def load_extras() -> None:
+    load_vllm()
+    torch.ops.load_library(str(EXTRAS / "_moe_C_stable_libtorch.abi3.so"))
+
+
 def install(folder: Path) -> None:
-    """Makes every peer callable."""
+    """Makes the grid's peers callable."""
     unpack(folder)
     load_vllm()
 

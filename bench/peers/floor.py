@@ -11,7 +11,7 @@ import torch
 
 from bench.harness.weights import DEVICE, RandomWeight
 from bench.peers.files import COMPILED, make_scratch
-from bench.peers.kernels import Packed
+from bench.peers.grid import Packed
 
 SOURCE = Path(__file__).with_suffix(".cu")
 

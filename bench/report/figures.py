@@ -1,12 +1,14 @@
-"""The arithmetic: ratios of times that were measured together, and their means."""
+"""The arithmetic: which times are compared with which."""
 
 import statistics
 from collections.abc import Iterable, Sequence
 from itertools import product
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from bench import tables
+from bench.experts.shapes import LAYERS as EXPERT_LAYERS
+from bench.harness.formats import BASELINES, DENSE_LAYERS
 from bench.harness.layers import (
     FLOAT_FORMATS,
     LAYERS,
@@ -14,8 +16,9 @@ from bench.harness.layers import (
     SCALES_LAYERS,
     SMOOTHNESS_LAYERS,
 )
-from bench.models.checkpoints import LOADING
-from bench.peers import peers_of
+from bench.peers import expert_peers_of, format_peers_of, peers_of
+from bench.report.labels import OVERHEADS
+from bench.report.ratios import Comparison, Ratios, speedups_of
 from bench.tables import TIMES, Row, Table, group
 from mixgemm.dispatch.tile import FAMILIES, parse_tile
 
@@ -23,39 +26,56 @@ OURS = "mixgemm"
 BEST_PEER, BEST_QUANTIZED_PEER = "best peer", "best quantized peer"
 OUR_FASTEST = "our fastest kernel"
 SELECTION_CELLS = 120
-REPORTED = (*tables.MEASURED, LOADING)
+SERVING_BATCHES = (1, 16, 64)
 
-
-class Ratios(NamedTuple):
-    """Ratios by case. They are incomplete if a case, or a contender in one, is missing."""
-
-    values: dict[str, float]
-    complete: bool
-
-    @property
-    def mean(self) -> float:
-        return statistics.geometric_mean(self.values.values())
-
-    def inverse(self) -> "Ratios":
-        return Ratios({case: 1 / value for case, value in self.values.items()}, self.complete)
+# `report --merge` takes cells into these.
+MERGED = (
+    *(tables.GRID, tables.FORMATS, tables.EXPERTS, tables.OVERHEADS, tables.ROWWISE),
+    *(tables.SMOOTHNESS, tables.SELECTION, tables.SCALES, tables.OCCUPANCY),
+    *(tables.MODEL, tables.TRAINING, tables.LOADING),
+)
+# The peers' times from other runs, which count only on the GPU that they were taken on.
+RECORDED = (tables.TRTLLM, tables.FORMAT_PEERS, tables.EXPERT_PEERS)
+# bench.serving writes these two, and knows their columns.
+SERVING = Table("serving", ("model", "batch"), ())
+AGREEMENT = Table("serving_agreement", ("model", "mode"), ())
+_OTHERS = (
+    SERVING,
+    AGREEMENT,
+    tables.PERPLEXITY,
+    tables.LOGITS,
+    tables.EXCERPT_LOGITS,
+    tables.MEMORY,
+)
 
 
 class Results:
     """The tables of one folder. A mode is a column of times: chained or isolated."""
 
     def __init__(self, folder: Path) -> None:
-        everything = {table: table.read(folder) for table in (*REPORTED, tables.TRTLLM)}
+        everything = {table: table.read(folder) for table in (*MERGED, *RECORDED, *_OTHERS)}
         self.failures = [
             (t, row) for t, rows in everything.items() for row in rows if row["failure"]
         ]
         self.rows = {t: [row for row in everything[t] if not row["failure"]] for t in everything}
-        self.gpus = sorted({row["gpu"] for table in tables.MEASURED for row in self.rows[table]})
-        recorded = [row for row in self.rows[tables.TRTLLM] if row["gpu"] in self.gpus]
-        self._grid = group(self.rows[tables.GRID] + recorded, tables.GRID.cell)
+        self.gpus = sorted({row["gpu"] for table in MERGED for row in self.rows[table]} - {None})
+        self._cells = {table: group(rows, table.cell) for table, rows in self.rows.items()}
+
+    def row(self, table: Table, *cell: Any) -> Row | None:
+        """Of a table whose cells have one row."""
+        return next(iter(self._cells[table].get(cell, [])), None)
+
+    def contenders(self, table: Table, *cell: Any) -> dict[str, Row]:
+        return _by_contender(self._cells[table].get(cell, []))
+
+    def _recorded(self, table: Table, ours: dict[str, Row], *cell: Any) -> dict[str, Row]:
+        gpus = {row["gpu"] for row in ours.values()}
+        return {n: row for n, row in self.contenders(table, *cell).items() if row["gpu"] in gpus}
 
     def cell(self, format: str, layer: str, m: int) -> dict[str, Row]:
-        """By contender. Our automatic tile also stands for its family."""
-        cell = _by_contender(self._grid.get((format, layer, m), []))
+        """Of the grid, by contender. Our automatic tile also stands for its family."""
+        cell = self.contenders(tables.GRID, format, layer, m)
+        cell |= self._recorded(tables.TRTLLM, cell, format, layer, m)
         if OURS in cell:
             cell[f"{OURS}_{parse_tile(cell[OURS]['tile']).family}"] = cell[OURS]
         return cell
@@ -70,27 +90,91 @@ class Results:
         layers: Iterable[str] = LAYERS,
     ) -> Ratios:
         """The time of `over`, a contender or the fastest of a named set, over `contender`'s."""
-        values, complete = {}, True
+        comparisons = []
         for format, layer, m in product(formats, layers, tokens):
-            cell = self.cell(format, layer, m)
-            rivals = _rivals(over, format, m, cell)
-            complete &= all(name in cell for name in (contender, *rivals))
-            if contender in cell and (times := [cell[r][mode] for r in rivals if r in cell]):
-                case = [format] * (len(formats) > 1) + [layer] + [f"M={m}"] * (len(tokens) > 1)
-                values[" ".join(case)] = min(times) / cell[contender][mode]
-        return Ratios(values, complete)
+            cell, case = self.cell(format, layer, m), _case(layer, m, tokens)
+            case = f"{format} {case}" if len(formats) > 1 else case
+            comparisons.append(Comparison(case, cell, _rivals(over, format, m, cell)))
+        return speedups_of(contender, comparisons, mode)
 
     def costs(self, formats: Sequence[str], tokens: Sequence[int], mode: str, name: str) -> Ratios:
         """A variant's time over that of the plain automatic call."""
         return self.speedups(formats, tokens, mode, OURS, f"{OURS}_{name}").inverse()
 
+    def format_speedups(
+        self,
+        format: str,
+        tokens: Sequence[int],
+        mode: str,
+        over: str = BEST_PEER,
+        layers: Iterable[str] = DENSE_LAYERS,
+    ) -> Ratios:
+        comparisons = []
+        for layer, m in product(layers, tokens):
+            cell = self.contenders(tables.FORMATS, format, layer, m)
+            recorded = self._recorded(tables.FORMAT_PEERS, cell, format, layer, m)
+            rivals = format_peers_of(format, m) if over == BEST_PEER else [over]
+            comparisons.append(Comparison(_case(layer, m, tokens), cell, rivals, recorded))
+        return speedups_of(OURS, comparisons, mode)
+
+    def format_costs(self, format: str, tokens: Sequence[int], mode: str) -> Ratios:
+        """A format's time over that of the plain format of its size."""
+        return self.format_speedups(format, tokens, mode, f"{OURS}_{BASELINES[format]}").inverse()
+
+    def expert_speedups(
+        self, format: str, tokens: Sequence[int], mode: str, arch: int = 90, routing: str = "even"
+    ) -> Ratios:
+        """The peers were recorded with even routing only."""
+        comparisons = []
+        for layer, m in product(EXPERT_LAYERS, tokens):
+            cell, recorded = self.contenders(tables.EXPERTS, format, layer, arch, routing, m), {}
+            if routing == "even":
+                recorded = self._recorded(tables.EXPERT_PEERS, cell, format, layer, m)
+            rivals = expert_peers_of(format, layer, m, arch)
+            comparisons.append(Comparison(_case(layer, m, tokens), cell, rivals, recorded))
+        return speedups_of(OURS, comparisons, mode)
+
+    def skew_costs(self, format: str, tokens: Sequence[int], mode: str) -> Ratios:
+        """Our time with skewed routing over our time with even routing."""
+        comparisons = []
+        for layer, m in product(EXPERT_LAYERS, tokens):
+            cell = {
+                routing: row
+                for routing in ("even", "skewed")
+                if (row := self.contenders(tables.EXPERTS, format, layer, 90, routing, m).get(OURS))
+            }
+            comparisons.append(Comparison(_case(layer, m, tokens), cell, ["skewed"]))
+        return speedups_of("even", comparisons, mode)
+
+    def serving_speedups(
+        self, model: str, batches: Sequence[int], column: str, rivals: Sequence[str] = ("default",)
+    ) -> Ratios:
+        comparisons = []
+        for batch in batches:
+            cell = {row["kernels"]: row for row in self._cells[SERVING].get((model, batch), [])}
+            comparisons.append(Comparison(f"batch {batch}", cell, rivals))
+        return speedups_of(OURS, comparisons, column)
+
+    def start_times(self, cache: str) -> dict[str, tuple[float, float]]:
+        """By model, the seconds that a compiled engine takes to start with us and without."""
+        rows = [r for r in self.rows[AGREEMENT] if (r["mode"], r["cache"]) == ("compiled", cache)]
+        times = {(row["model"], row["kernels"]): row["start_s"] for row in rows}
+        return {
+            model: (time, times[model, "default"])
+            for (model, kernels), time in times.items()
+            if kernels == OURS and (model, "default") in times
+        }
+
+    def token_time(self, architecture: str, case: str, contender: str) -> float | None:
+        row = self.row(tables.MODEL, architecture, case, contender)
+        return row["ms"] if row else None
+
     def against_baseline(self, table: Table, figure: str) -> Ratios:
         rows = [row for row in self.rows[table] if row["figure"] == figure]
+        values = {str(row["case"]): row["measured"] / row["baseline"] for row in rows}
         failed = any(row.get("figure") == figure for _, row in self.failures)
-        return Ratios({str(r["case"]): r["measured"] / r["baseline"] for r in rows}, not failed)
-
-    def loading(self) -> Ratios:
-        return Ratios({row["format"]: row["load_over_read"] for row in self.rows[LOADING]}, True)
+        absent = any(name == figure and case not in values for name, case in OVERHEADS)
+        return Ratios(values, not failed and not absent)
 
     def steps(self, mode: str) -> Ratios:
         """The time at each step over that of one token fewer, where both were timed in full."""
@@ -148,6 +232,10 @@ class Results:
 
 def both(row: Row) -> float:
     return statistics.geometric_mean([row[mode] for mode in TIMES])
+
+
+def _case(layer: str, m: int, tokens: Sequence[int]) -> str:
+    return f"{layer} M={m}" if len(tokens) > 1 else layer
 
 
 def _by_contender(rows: Iterable[Row]) -> dict[str, Row]:

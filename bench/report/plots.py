@@ -7,8 +7,9 @@ from typing import Any
 
 from bench import tables
 from bench.harness.layers import FORMATS, QWEN_LAYERS, TOKENS
-from bench.report.figures import Ratios, Results
+from bench.report.figures import Results
 from bench.report.labels import CONTENDERS, MODES, SCALE_MODES
+from bench.report.ratios import Ratios
 
 
 def speedups(figure: Any, results: Results) -> None:
@@ -41,7 +42,7 @@ def _against_tokens(
 ) -> None:
     for axes, (mode, title) in zip(figure.subplots(1, 2, sharey=True), MODES.items(), strict=True):
         for label, ratios_at in lines.items():
-            points = {m: ratios.mean for m in TOKENS if (ratios := ratios_at(m, mode)).values}
+            points = {m: ratios.mean for m in TOKENS if (ratios := ratios_at(m, mode)).complete}
             axes.plot(list(points), list(points.values()), marker="o", markersize=4, label=label)
         axes.axhline(1, color="black", linewidth=0.8)
         axes.set_xscale("log", base=2)

@@ -2,12 +2,17 @@
 
 import pytest
 from bench import tables
+from bench.experts.shapes import LAYERS as EXPERT_LAYERS
+from bench.harness.formats import DENSE_LAYERS, DENSE_TOKENS
 from bench.harness.layers import LAYERS
-from bench.peers import peers_of
-from bench.report import pages
+from bench.peers import expert_peers_of, format_peers_of, peers_of
+from bench.report import blocks, gaps
 from bench.report.command import main
-from bench.report.figures import BEST_QUANTIZED_PEER, OUR_FASTEST, Ratios, Results
-from bench.report.targets import Target
+from bench.report.figures import BEST_QUANTIZED_PEER, OUR_FASTEST, SERVING, Results
+from bench.report.markdown import NOT_MEASURED, RECORDED
+from bench.report.ratios import Ratios
+from bench.report.targets import SECTIONS
+from bench.report.targets.target import Target
 
 import mixgemm as mg
 
@@ -54,7 +59,7 @@ def test_a_failed_peer_or_a_missing_layer_makes_a_figure_incomplete(results):
     rows[0] |= {CHAINED: 1, "failure": "wrong result"}
     ratios = results(rows).speedups(["w4a16"], [1], CHAINED)
     assert (ratios.complete, ratios.mean) == (False, pytest.approx(2))
-    assert "| 1 | 2.00 / 2.00 † |" in pages.speedups(results(rows))
+    assert blocks.dense.speedups(results(rows)) == NOT_MEASURED
 
 
 def test_recorded_times_count_only_on_their_own_gpu_and_never_as_the_best_peer(results, tmp_path):
@@ -92,12 +97,91 @@ def test_scale_costs_are_against_no_scales(results):
     assert results(rows, tables.SCALES).scale_costs("g128", 8, CHAINED).values == {FIRST: 1.125}
 
 
+def target(data, name):
+    (found,) = (t for section in SECTIONS.values() for t in section(data) if t.name == name)
+    return found.verdict, [round(ratios.mean, 3) for ratios in found.ratios if ratios.values]
+
+
+def format_rows(format, times, layers=DENSE_LAYERS):
+    return [
+        timed(time, format=format, layer=layer, m=m, contender=name)
+        for layer in layers
+        for m in DENSE_TOKENS
+        for name, time in times.items()
+    ]
+
+
+def test_recorded_peers_stand_in_but_cannot_meet_a_target(results, tmp_path):
+    peers = dict.fromkeys(format_peers_of("fp8", 1), 30)
+    tables.FORMAT_PEERS.write(tmp_path, format_rows("fp8", peers | {"cublas": 1}))
+    alone = results(format_rows("fp8", {"mixgemm": 10, "cublas": 40}), tables.FORMATS)
+    assert target(alone, "fp8 M=1") == ("partial", [3, 3])
+    assert RECORDED in blocks.formats.format_peers(alone)
+    assert "formats: fp8, the peers in the same run: 20 of 20 cases" in gaps.missing(alone)
+
+    together = results(format_rows("fp8", peers | {"mixgemm": 10, "marlin": 20}), tables.FORMATS)
+    assert target(together, "fp8 M=1") == ("met", [2, 2])
+    assert RECORDED not in blocks.formats.format_peers(together)
+    assert not any(line.startswith("formats: fp8,") for line in gaps.missing(together))
+
+
+def test_a_format_that_lacks_layers_gets_a_table_that_names_the_rest(results):
+    times = {"mixgemm": 10, "cublas": 20}
+    rows = format_rows("int8", times) + format_rows("Q4_K", times, DENSE_LAYERS[:2])[:-2]
+    whole, scope, part = blocks.formats.formats(results(rows, tables.FORMATS)).split("\n\n")
+    assert "| int8 | 2.00 / 2.00 |" in whole
+    assert (scope, "| Q4_K | 2.00" in part) == (f"On {DENSE_LAYERS[0]} alone:", True)
+
+
+def test_gguf_types_are_held_to_the_plain_format_of_their_size(results):
+    rows = format_rows("Q4_K", {"mixgemm": 12, "mixgemm_int4": 10})
+    data = results(rows + format_rows("Q6_K", {"mixgemm": 12, "mixgemm_int8": 10}), tables.FORMATS)
+    assert target(data, "Q4_K M=16 time against int4") == ("met", [1.2, 1.2])
+    assert target(data, "Q6_K M=16 time against int8") == ("missed", [1.2, 1.2])
+
+
+def test_the_lead_with_skewed_routing_needs_peers_with_that_routing(results, tmp_path):
+    def rows(ours=None, theirs=None, **place):
+        return [
+            timed(time, format="int4", layer=layer, m=128, contender=name, **place)
+            for layer in EXPERT_LAYERS
+            for name in ("mixgemm", *expert_peers_of("int4", layer, 128))
+            if (time := ours if name == "mixgemm" else theirs)
+        ]
+
+    name, even = "int4 M=128 lead with skewed routing against even", rows(10, 20, arch=90)
+    even = [row | {"routing": "even"} for row in even]
+    tables.EXPERT_PEERS.write(tmp_path, rows(theirs=20))
+    data = results(even + rows(12, arch=90, routing="skewed"), tables.EXPERTS)
+    assert target(data, name) == ("no data", [])
+    assert data.skew_costs("int4", [128], CHAINED).mean == pytest.approx(1.2)
+    data = results(even + rows(12, 18, arch=90, routing="skewed"), tables.EXPERTS)
+    assert target(data, name) == ("missed", [0.75, 0.75])
+
+
+def test_a_decode_step_is_held_to_the_best_kernels_and_prefill_to_the_default(results):
+    times = {"mixgemm": (2, 10), "default": (4, 11), "marlin": (3, 5), "humming": (5, 5)}
+    rows = [
+        {
+            "model": "llama3-8b",
+            "batch": 1,
+            "kernels": name,
+            "step_ms": step,
+            "first_token_ms": first,
+        }
+        for name, (step, first) in times.items()
+    ]
+    data = results(rows, SERVING._replace(figures=("kernels", "step_ms", "first_token_ms")))
+    assert target(data, "llama3-8b batch 1 step over the best peer") == ("met", [1.5])
+    assert target(data, "llama3-8b prefill over the default") == ("partial", [1.1])
+
+
 @pytest.mark.parametrize(
     ("goal", "kind", "complete", "verdict", "worst"),
     [
         (1.9, {}, True, "met", "a 1.00"),
-        (1.9, {}, False, "partial", "a 1.00"),
-        (2.1, {}, False, "missed", "a 1.00"),
+        (1.9, {}, False, "partial", "a 1.00 (incomplete)"),
+        (2.1, {}, False, "missed", "a 1.00 (incomplete)"),
         (1.9, {"every_case": True}, True, "missed", "a 1.00"),
         (2.1, {"at_most": True}, True, "met", "b 4.00"),
         (2.1, {"at_most": True, "every_case": True}, True, "missed", "b 4.00"),
@@ -128,21 +212,19 @@ def test_merging_replaces_whole_cells_and_refuses_another_gpu(tmp_path):
 
 def test_only_marked_text_is_rewritten(results):
     data = results([row for layer in LAYERS for row in cell(layer, mixgemm=(50, 80))])
-    filled = pages.fill("a\n<!-- bench:speedups -->\nold\n<!-- /bench -->\nb", data)
+    filled = blocks.fill("a\n<!-- bench:speedups -->\nold\n<!-- /bench -->\nb", data)
     table = "| M | W4A16 |\n| --- | --- |\n| 1 | 2.00 / 1.25 |"
     assert filled == f"a\n<!-- bench:speedups -->\n{table}\n<!-- /bench -->\nb"
-    assert pages.fill(filled, data) == filled
+    assert blocks.fill(filled, data) == filled
     with pytest.raises(ValueError, match="no block is called sppedups"):
-        pages.fill("<!-- bench:sppedups --><!-- /bench -->", data)
+        blocks.fill("<!-- bench:sppedups --><!-- /bench -->", data)
 
 
 def test_without_data_no_figure_is_shown(tmp_path, capsys):
-    planned = ("gpu", "targets", "a100")
-    blocks = {
-        block(Results(tmp_path)) for name, block in pages.BLOCKS.items() if name not in planned
-    }
-    assert blocks == {pages.NOT_MEASURED}
+    empty = Results(tmp_path)
+    shown = {name for name, block in blocks.BLOCKS.items() if block(empty) != NOT_MEASURED}
+    assert shown == {"gpu", "a100"}
     main(["--results", str(tmp_path)])
     lines = [line for line in capsys.readouterr().out.splitlines() if line.startswith("  ")]
     assert all("no data" in line or "Planned" in line for line in lines)
-    assert len(lines) > 80
+    assert len(lines) > 300

@@ -1,4 +1,4 @@
-"""The peers behind one interface. Needs PyTorch, a Hopper GPU and `files.install`.
+"""The peers on the grid. Needs PyTorch, a Hopper GPU and `files.install`.
 
 A peer is a function (weight, token counts) -> (tensors, run). `tensors` are its packed weights, and
 `run(x, *tensors)` returns x @ W.T.
