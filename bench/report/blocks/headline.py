@@ -16,7 +16,7 @@ def headline(results: Results) -> str:
         if not all(figures):
             return [what]
         rival += ", timed in another run" * any(each.recorded for each in ratios)
-        return [what, rival, " / ".join(map(str, tokens)), " / ".join(figures)]
+        return [what, rival, ", ".join(map(str, tokens)), ", ".join(figures)]
 
     def decode_speedup(batch: int) -> Ratios:
         ours, theirs = (
