@@ -10,7 +10,8 @@ from vllm.compilation.decorators import support_torch_compile
 from vllm.config import CompilationConfig, CompilationMode
 from vllm.forward_context import set_forward_context
 from vllm.model_executor.layers.activation import GeluAndMul, SiluAndMul
-from vllm_formats import DTYPE, FORMATS
+from vllm_formats import FORMATS
+from vllm_integers import DTYPE
 from vllm_layers import HIDDEN, INNER, assert_near, build, loaded
 
 from mixgemm.vllm.gate_fusion import fuse_gates
@@ -99,6 +100,16 @@ def test_only_an_exact_and_unshared_gate_is_fused(config, log, gate, fused):
     assert bool(others) != bool(fused)
     assert_near(module(x).float(), gate(layer(x)).float(), 1e-2)
     assert log() == []
+
+
+def test_a_static_scales_rounding_is_traced_and_the_gate_still_fused(config):
+    format = FORMATS["modelopt-fp8"]
+    (layer, values), x = loaded(format), torch.randn(3, HIDDEN).to(DTYPE)
+    module = fwd_only(lambda x: SiluAndMul.forward_native(layer(x)), [x])
+    fuse_gates(module.graph)
+    module.recompile()
+    assert calls(module.graph)[-1].args[5:7] == ("silu", True)
+    assert_near(module(x), SiluAndMul.forward_native(format.round_input(x) @ values.T))
 
 
 def test_a_pass_of_the_users_stays(config):

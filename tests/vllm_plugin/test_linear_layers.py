@@ -1,14 +1,14 @@
 """vLLM's own linear layers and loaders, through the plug-in, for each format."""
 
-import gc
 import weakref
 
 import pytest
 import torch
-import vllm_process
-from vllm_experts import EXPERT_FORMATS, check_experts
-from vllm_formats import DTYPE, FORMATS
+from vllm_formats import FORMATS
+from vllm_integers import DTYPE
 from vllm_layers import CHECKS, HIDDEN, INNER, assert_near, build, finish, is_taken, load, loaded
+
+from mixgemm.vllm import internals
 
 W4A16 = FORMATS["w4a16-g128"]
 
@@ -19,35 +19,35 @@ def test_merged_and_row_parallel_layers(config, name, check):
     check(FORMATS[name])
 
 
-def check_on_rank(rank, store):
-    vllm_process.start(rank, 2, store)
-    torch.manual_seed(0)
-    with vllm_process.configured():
-        for name, format in FORMATS.items():
-            for check in CHECKS:
-                print(name, check.__name__)
-                check(format)
-    for name, format in EXPERT_FORMATS.items():
-        for expert_parallel in (False, True):
-            print(name, f"{expert_parallel=}")
-            check_experts(format, expert_parallel)
-
-
-def test_two_processes(tmp_path):
-    torch.multiprocessing.spawn(check_on_rank, (tmp_path / "store",), nprocs=2)
-
-
 @pytest.mark.parametrize("name", FORMATS)
 def test_the_packed_buffer_is_the_only_copy(config, name):
     layer, (tensors, values) = build(FORMATS[name]), FORMATS[name].sample(INNER, HIDDEN)
     load(layer, tensors)
     originals = [weakref.ref(parameter) for parameter in layer.parameters() if parameter.numel()]
-    (buffer,) = finish(layer).parameters()
-    gc.collect()
+    (buffer,) = (parameter for parameter in finish(layer).parameters() if parameter.ndim)
     assert not any(original() is not None for original in originals)
     assert buffer.nbytes <= 1.1 * sum(tensor.nbytes for tensor in tensors.values())
     x = torch.randn(2, 3, HIDDEN).to(DTYPE)
     assert_near(layer(x), FORMATS[name].round_input(x) @ values.T)
+
+
+def test_merged_projections_share_the_largest_static_scale(config):
+    from vllm.model_executor.layers.linear import MergedColumnParallelLinear
+
+    format = FORMATS["modelopt-fp8"]
+    layer = build(format, MergedColumnParallelLinear, HIDDEN, [INNER, INNER])
+    (gate, gate_values), (up, up_values) = (format.sample(INNER, HIDDEN) for _ in range(2))
+    load(layer, gate | {"input_scale": gate["input_scale"] / 3}, 0)
+    load(layer, up, 1)
+    x = torch.randn(5, HIDDEN).to(DTYPE)
+    assert_near(finish(layer)(x), format.round_input(x) @ torch.cat([gate_values, up_values]).T)
+
+
+def test_a_gpu_without_fp8_ignores_static_scales_as_vllm_does(config, monkeypatch):
+    monkeypatch.setattr(internals, "rounds_inputs_to_fp8", lambda: False)
+    layer, values = loaded(FORMATS["modelopt-fp8"])
+    x = torch.randn(5, HIDDEN).to(DTYPE)
+    assert_near(layer(x), x.float() @ values.T)
 
 
 @pytest.mark.parametrize("name", ["gptq-4-g128", "awq-g128", "w4a16-g128", "w8a8"])

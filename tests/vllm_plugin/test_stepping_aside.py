@@ -10,8 +10,9 @@ import vllm_process
 from vllm.config import KernelConfig, LoadConfig, OffloadConfig
 from vllm.model_executor.layers import linear
 from vllm.model_executor.model_loader import base_loader
-from vllm_formats import FORMATS, int8_inputs, int_quantized, pack_quantized
-from vllm_layers import HIDDEN, INNER, build, finish, is_taken, load, loaded
+from vllm_formats import FORMATS
+from vllm_integers import int8_inputs, int_quantized, pack_quantized
+from vllm_layers import HIDDEN, INNER, assert_near, build, finish, is_taken, load, loaded
 
 import mixgemm.vllm
 from mixgemm.vllm import internals, takeover
@@ -51,7 +52,7 @@ def test_it_is_on_for_hopper_or_on_request(
     assert log() == (["MIXGEMM_VLLM='maybe' is ignored: use 1 or 0"] if setting == "maybe" else [])
 
 
-@pytest.mark.parametrize("name", ["w2a16-g128", "mxfp4"])
+@pytest.mark.parametrize("name", ["w2a16-g128", "mxfp4", "modelopt-fp8-block"])
 def test_formats_that_were_not_measured_are_taken_only_on_request(unhooked, monkeypatch, name):
     monkeypatch.delenv("MIXGEMM_VLLM")
     monkeypatch.setattr(internals, "cuda_generation", lambda: 9)
@@ -115,6 +116,23 @@ def test_some_engines_keep_vllms_kernels(config, repacked, parts, reason):
         layer, _ = loaded(W4A16)
     assert repacked == [layer]
     assert reason in layer.mixgemm_obstacle
+
+
+def test_latent_attention_never_reads_a_weight_through_a_static_scale(config):
+    """vLLM passes the layer an identity matrix, whose ones would be rounded or saturate."""
+    from vllm.model_executor.layers.quantization.utils import quant_utils
+
+    def loaded_projection(format):
+        layer = build(format, linear.ColumnParallelLinear, prefix="self_attn.kv_b_proj")
+        tensors, values = format.sample(INNER, HIDDEN)
+        load(layer, tensors)
+        return finish(layer), values
+
+    layer, values = loaded_projection(FORMATS["fp8-native-block"])
+    assert_near(quant_utils.get_and_maybe_dequant_weights(layer, torch.bfloat16), values)
+    layer, _ = loaded_projection(FORMATS["fp8-w8a8-static"])
+    assert not is_taken(layer)
+    assert "latent attention" in layer.mixgemm_obstacle
 
 
 def test_an_unknown_tensor_keeps_a_layer_with_vllm(config, repacked):

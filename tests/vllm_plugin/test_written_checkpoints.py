@@ -9,7 +9,7 @@ from compressed_tensors.compressors import BaseCompressor
 from compressed_tensors.quantization import QuantizationConfig
 from safetensors.torch import load_file
 from vllm.model_executor.model_loader import get_model, get_model_loader
-from vllm_formats import int8_inputs
+from vllm_integers import int8_inputs
 from vllm_layers import assert_near, is_taken
 
 import mixgemm as mg

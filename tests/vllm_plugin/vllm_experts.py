@@ -1,29 +1,25 @@
 """Builds and loads vLLM's layer of experts, and checks it on any number of ranks."""
 
+from typing import NamedTuple
+
 import torch
 import vllm_process
-from torch.nn import functional
 from vllm.distributed import get_tensor_model_parallel_world_size
 from vllm.forward_context import set_forward_context
+from vllm.model_executor.layers.activation import SiluAndMul, SwigluOAIAndMul
 from vllm.model_executor.layers.fused_moe import FusedMoEFactory
-from vllm_formats import DTYPE, FORMATS
+from vllm_integers import DTYPE
 from vllm_layers import assert_near, finish, is_taken
 
 EXPERTS, TOP_K, HIDDEN, INNER = 4, 2, 256, 256
 SHAPES = {"gate_proj": (INNER, HIDDEN), "up_proj": (INNER, HIDDEN), "down_proj": (HIDDEN, INNER)}
-_NAMES = [
-    *(
-        "gptq-4-g128",
-        "gptq-8-g32",
-        "awq-g128",
-        "w4a16-g128",
-        "w4a16-g32-asymmetric",
-        "mxfp4",
-        "nvfp4",
-    ),
-    *("fp8-w8a8-channel", "fp8-w8a8-block", "fp8-native-tensor", "fp8-native-block"),
-]
-EXPERT_FORMATS = {name: FORMATS[name] for name in _NAMES}
+
+
+class Expert(NamedTuple):
+    gate_up: torch.Tensor
+    down: torch.Tensor
+    gate_up_bias: torch.Tensor
+    down_bias: torch.Tensor
 
 
 def route(hidden_states, gating_output, topk, renormalize):
@@ -32,9 +28,8 @@ def route(hidden_states, gating_output, topk, renormalize):
     return weights, ids.int()
 
 
-def loaded_experts(format, **options):
-    """vLLM's layer, and each expert's three weights."""
-    layer = FusedMoEFactory(
+def build_experts(format, **options):
+    return FusedMoEFactory(
         EXPERTS,
         TOP_K,
         HIDDEN,
@@ -45,36 +40,53 @@ def loaded_experts(format, **options):
         custom_routing_function=route,
         **options,
     )
-    weights, checkpoint = [], []
-    for expert in range(EXPERTS):
-        samples = {name: format.sample(*shape) for name, shape in SHAPES.items()}
-        weights.append([values for _, values in samples.values()])
-        for name, (tensors, _) in samples.items():
-            checkpoint += [(f"{expert}.{name}.{part}", tensor) for part, tensor in tensors.items()]
+
+
+def load_experts(layer, format):
+    """Loads random experts, and returns their values."""
+    experts, checkpoint, has_bias = [], [], layer.moe_config.has_bias
+    for index in range(EXPERTS):
+        weights, biases = [], []
+        for name, (n, k) in SHAPES.items():
+            (tensors, values), bias = format.sample(n, k), has_bias * 4 * torch.randn(n).to(DTYPE)
+            tensors |= {"bias": bias} if has_bias else {}
+            checkpoint += [(f"{index}.{name}.{part}", tensor) for part, tensor in tensors.items()]
+            weights.append(values)
+            biases.append(bias)
+        experts.append(Expert(torch.cat(weights[:2]), weights[2], torch.cat(biases[:2]), biases[2]))
     assert list(layer.load_weights(checkpoint))
-    finish(layer.routed_experts)
-    return layer, weights
+    return experts
 
 
-def check_experts(format, expert_parallel=False):
+def check_experts(format, expert_parallel=False, **options):
     with vllm_process.configured() as config:
         config.parallel_config.enable_expert_parallel = expert_parallel
-        layer, weights = loaded_experts(format)
-        experts, ranks = layer.routed_experts, get_tensor_model_parallel_world_size()
-        assert is_taken(experts), experts.mixgemm_obstacle
-        assert experts.local_num_experts == EXPERTS // (ranks if expert_parallel else 1)
-        assert [parameter.dtype for parameter in experts.parameters()] == [torch.uint8] * 2
-        x, logits = torch.randn(7, HIDDEN).to(DTYPE), torch.randn(7, EXPERTS).to(DTYPE)
-        with set_forward_context(None, config):
-            result = layer(x, logits)
-    outputs = [reference(format, x, *three, 1 if expert_parallel else ranks) for three in weights]
+        layer = build_experts(format, **options)
+        experts = load_experts(layer, format)
+        finish(layer.routed_experts)
+        check_layer(config, layer, experts, format.round_input)
+
+
+def check_layer(config, layer, experts, round_input=torch.Tensor.float):
+    routed, ranks = layer.routed_experts, get_tensor_model_parallel_world_size()
+    expert_parallel = config.parallel_config.enable_expert_parallel
+    assert is_taken(routed), routed.mixgemm_obstacle
+    assert routed.local_num_experts == EXPERTS // (ranks if expert_parallel else 1)
+    weights = [parameter for name, parameter in routed.named_parameters() if "bias" not in name]
+    assert [weight.dtype for weight in weights] == [torch.uint8] * 2
+    x, logits = torch.randn(7, len(experts[0].down)).to(DTYPE), torch.randn(7, EXPERTS).to(DTYPE)
+    with set_forward_context(None, config):
+        result = layer(x, logits)
+    gate = SiluAndMul if routed.activation.value == "silu" else SwigluOAIAndMul(1.702, 7)
+    shards = 1 if expert_parallel else ranks
+    outputs = [reference(x, expert, gate.forward_native, round_input, shards) for expert in experts]
     shares, ids = route(x, logits, TOP_K, False)
     chosen = torch.stack(outputs, dim=1).take_along_dim(ids.long()[..., None], dim=1)
     assert_near(result, (shares[..., None] * chosen).sum(1), 1e-2)
 
 
-def reference(format, x, gate, up, down, shards):
-    """One expert. Each shard quantizes its own part of the second product's input."""
-    x = format.round_input(x)
-    hidden = (functional.silu(x @ gate.T) * (x @ up.T)).to(DTYPE)
-    return torch.cat([format.round_input(part) for part in hidden.chunk(shards, -1)], -1) @ down.T
+def reference(x, expert, gate, round_input, shards):
+    """Each shard quantizes its own part of the second product's input."""
+    hidden = gate(round_input(x) @ expert.gate_up.T + expert.gate_up_bias).to(DTYPE)
+    rounded = torch.cat([round_input(part) for part in hidden.chunk(shards, -1)], -1)
+    return rounded @ expert.down.T + expert.down_bias

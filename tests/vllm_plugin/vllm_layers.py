@@ -4,7 +4,7 @@ import torch
 import vllm_process  # noqa: F401
 from vllm.distributed import get_tensor_model_parallel_rank, get_tensor_model_parallel_world_size
 from vllm.model_executor.layers import linear
-from vllm_formats import DTYPE
+from vllm_integers import DTYPE
 
 HIDDEN, INNER, HEAD = 256, 512, 128
 

@@ -3,8 +3,10 @@
 import contextlib
 import functools
 import importlib
+import json
 import os
 import tempfile
+from pathlib import Path
 
 import torch
 from bench.serving.environment import ENVIRONMENT
@@ -18,10 +20,10 @@ _COMPRESSED_EXPERTS = "compressed_tensors.compressed_tensors_moe.compressed_tens
 def model_config(folder):
     from vllm import ModelRegistry
     from vllm.config import ModelConfig
-    from vllm.model_executor.models.llama import LlamaForCausalLM
 
+    (architecture,) = json.loads(Path(folder, "config.json").read_text())["architectures"]
     # Given the class, vLLM need not start another process to inspect it.
-    ModelRegistry.register_model("LlamaForCausalLM", LlamaForCausalLM)
+    ModelRegistry.register_model(architecture, ModelRegistry.models[architecture].load_model_cls())
     return ModelConfig(str(folder), skip_tokenizer_init=True, max_model_len=64, dtype="bfloat16")
 
 
@@ -37,8 +39,9 @@ def _any_model():
 
 @contextlib.contextmanager
 def configured(**parts):
-    from vllm.config import VllmConfig, set_current_vllm_config
+    from vllm.config import CompilationConfig, CompilationMode, VllmConfig, set_current_vllm_config
 
+    parts.setdefault("compilation_config", CompilationConfig(mode=CompilationMode.NONE))
     config = VllmConfig(**parts)
     config.model_config = config.model_config or _any_model()
     with set_current_vllm_config(config):
@@ -62,7 +65,7 @@ def start(rank, processes, store):
 def _do_without_compiled_code():
     """vLLM's wheel has kernels only for GPUs, and it looks for them as it builds a layer."""
     from vllm.model_executor.kernels.linear import MarlinNvFp4LinearKernel
-    from vllm.model_executor.layers.fused_moe.oracle import fp8, int_wna16, nvfp4
+    from vllm.model_executor.layers.fused_moe.oracle import fp8, int8, int_wna16, mxfp4, nvfp4
     from vllm.model_executor.layers.quantization import auto_gptq
     from vllm.platforms import current_platform
 
@@ -78,7 +81,12 @@ def _do_without_compiled_code():
         (f"{_COMPRESSED_EXPERTS}_wna16", "wna16", marlin),
         (f"{_COMPRESSED_EXPERTS}_w4a4_nvfp4", "nvfp4", nvfp4.NvFp4MoeBackend.MARLIN),
         (f"{_COMPRESSED_EXPERTS}_w8a8_fp8", "fp8", fp8.Fp8MoeBackend.TRITON),
+        (f"{_COMPRESSED_EXPERTS}_w8a8_int8", "int8", int8.Int8MoeBackend.TRITON),
         ("fp8", "fp8", fp8.Fp8MoeBackend.TRITON),
+        ("modelopt", "fp8", fp8.Fp8MoeBackend.TRITON),
+        ("modelopt", "nvfp4", nvfp4.NvFp4MoeBackend.MARLIN),
+        ("mxfp4", "mxfp4", mxfp4.Mxfp4MoeBackend.MARLIN),  # Its padding is the widest.
+        ("mxfp4", "deepseek_v4_mxfp4", mxfp4.Mxfp4MoeBackend.MARLIN),
     ]:
         names = vars(importlib.import_module(f"{_METHODS}.{module}"))
         names[f"select_{kind}_moe_backend"] = lambda *_, backend=backend, **__: (backend, None)

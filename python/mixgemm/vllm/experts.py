@@ -8,13 +8,16 @@ from torch import Tensor
 from mixgemm import packed
 from mixgemm.gpu.preparation import load_kernels
 from mixgemm.vllm import internals
-from mixgemm.vllm.formats import Format, Shape, Unsupported
-from mixgemm.vllm.method import PackedMethod
+from mixgemm.vllm.formats import Format, Shape, Unsupported, even_then_odd
+from mixgemm.vllm.method import Converted, PackedMethod
 from mixgemm.weights.experts import QuantizedExperts
 from mixgemm.weights.weight import QuantizedWeight
 
 # vLLM's prefixes for the merged gate and up projections, and for the down projection.
 _GATE_UP, _DOWN = "w13_", "w2_"
+_BIASES = _GATE_UP_BIAS, _DOWN_BIAS = "w13_bias", "w2_bias"
+# Our names for vLLM's gates.
+_GATES = {"silu": "silu", "gelu": "gelu", "gelu_tanh": "gelu_tanh", "swigluoai": "swiglu_oai"}
 
 
 class MixgemmMoEMethod(PackedMethod, internals.experts_method_base()):  # type: ignore[misc]
@@ -23,9 +26,13 @@ class MixgemmMoEMethod(PackedMethod, internals.experts_method_base()):  # type: 
         internals.experts_method_base().__init__(self, layer.moe_config)
         if obstacle := internals.experts_obstacle(layer):
             raise Unsupported(obstacle)
-        self.activation = layer.activation.value
-        if self.activation not in ("silu", "gelu", "gelu_tanh"):
-            raise Unsupported(f"experts with the activation {self.activation} are not supported")
+        if format.input_scale:  # `moe` cannot round the gate's result with a given scale.
+            raise Unsupported("experts with static activation scales are not supported")
+        if internals.has_padded_experts(layer) and not format.pads_with_zeros:
+            raise Unsupported("padded experts are not supported in this format")
+        if (gate := layer.activation.value) not in _GATES:
+            raise Unsupported(f"experts with the activation {gate} are not supported")
+        self.activation, self.is_interleaved = _GATES[gate], gate == "swigluoai"
         # In 0.30, compressed-tensors' experts are loaded transposed for some kernels.
         self.is_transposed = getattr(layer.quant_method, "is_transposed", False)
 
@@ -46,6 +53,8 @@ class MixgemmMoEMethod(PackedMethod, internals.experts_method_base()):  # type: 
             topk_ids,
             topk_weights,
             activation=self.activation,
+            gate_up_bias=getattr(layer, _GATE_UP_BIAS, None),
+            down_bias=getattr(layer, _DOWN_BIAS, None),
             quantize_input=self.format.quantize_input,
             batch_invariant=self.batch_invariant,
         )
@@ -53,23 +62,18 @@ class MixgemmMoEMethod(PackedMethod, internals.experts_method_base()):  # type: 
     def _weight_names(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name.startswith((_GATE_UP, _DOWN))]
 
-    def _pack(self, layer: Any, tensors: Mapping[str, Tensor]) -> dict[str, tuple[Tensor, str]]:
+    def _convert(self, layer: Any, tensors: Mapping[str, Tensor]) -> Converted:
         hidden, inner = layer.hidden_size, layer.intermediate_size_per_partition
-        shapes = {_GATE_UP: Shape([inner, inner], hidden), _DOWN: Shape([hidden], inner)}
-        stacks = {
-            prefix + self.format.codes: self._stack(tensors, prefix, shape)
-            for prefix, shape in shapes.items()
-        }
-        gate_up, down = stacks.values()
+        gate_up = self._stack(tensors, _GATE_UP, Shape([inner, inner], hidden, self.is_interleaved))
+        down = self._stack(tensors, _DOWN, Shape([hidden], inner))
         options = self.format.quantize_input, self.batch_invariant
         load_kernels([(gate_up, down, layer.top_k)], layer.params_dtype, *options)
-        return {name: packed.pack(stack) for name, stack in stacks.items()}
+        stacks = {_GATE_UP + self.format.codes: gate_up, _DOWN + self.format.codes: down}
+        return Converted(stacks, self._biases(layer, tensors))
 
     def _stack(self, tensors: Mapping[str, Tensor], prefix: str, shape: Shape) -> QuantizedExperts:
         parts = {n.removeprefix(prefix): t.data for n, t in tensors.items() if n.startswith(prefix)}
-        # GPTQ's method creates biases of zero whether or not the model has any.
-        if (bias := parts.pop("bias", None)) is not None and bias.any():
-            raise Unsupported("experts with biases are not supported")
+        parts.pop("bias", None)
         if self.is_transposed:
             parts = {name: part.mT if part.ndim == 3 else part for name, part in parts.items()}
 
@@ -78,3 +82,14 @@ class MixgemmMoEMethod(PackedMethod, internals.experts_method_base()):  # type: 
 
         count = len(parts[self.format.codes])
         return QuantizedExperts.stack(map(expert, range(count)), count=count)
+
+    def _biases(self, layer: Any, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        biases = {name: tensors[name].data for name in _BIASES if name in tensors}
+        # GPTQ's method creates biases of zero whether or not the model has any.
+        if not layer.moe_config.has_bias and not any(bias.any() for bias in biases.values()):
+            return {}
+        if self.is_interleaved and _GATE_UP_BIAS in biases:
+            biases[_GATE_UP_BIAS] = even_then_odd(biases[_GATE_UP_BIAS], 1)
+        if layer.moe_config.tp_rank:  # The ranks' results are summed, so only the first adds it.
+            biases.pop(_DOWN_BIAS, None)
+        return biases

@@ -7,6 +7,8 @@ import importlib
 import inspect
 import sys
 from collections.abc import Callable, Iterator
+from functools import wraps
+from types import MethodType
 from typing import Any
 
 # The modules that ask `resolve_quant_method` how to run a linear layer and a layer of experts.
@@ -24,6 +26,10 @@ _REPACKED_FORMATS = (
     "sharded_state",
     "tensorizer",
 )
+# These differ from vLLM's plain layer of experts only in how they load.
+_EXPERT_LAYERS = ("RoutedExperts", "GptOssRoutedExperts")
+# ModelOpt's additions to a format that do not change what a layer computes.
+_MODELOPT_EXTRAS = ("FormatScheme", "_DropInputScale", "_Fp8PbWoPartialBlock")
 
 
 def add_variable(name: str, value_in_key: Callable[[], str]) -> None:
@@ -46,6 +52,27 @@ def is_cpu() -> bool:
     from vllm.platforms import current_platform
 
     return bool(current_platform.is_cpu())
+
+
+def rounds_inputs_to_fp8() -> bool:
+    """On a GPU without FP8, vLLM ignores a checkpoint's input scales."""
+    from vllm.platforms import current_platform
+
+    return bool(not current_platform.is_cuda() or current_platform.supports_fp8())
+
+
+def static_fp8_quantizer() -> Any:
+    """vLLM's own, which takes a matrix and its scale, and gives the codes and the scale."""
+    from vllm.model_executor.layers.quantization.input_quant_fp8 import QuantFP8
+    from vllm.model_executor.layers.quantization.utils.quant_utils import GroupShape
+
+    return QuantFP8(static=True, group_shape=GroupShape.PER_TENSOR)
+
+
+def modelopt_schemes(method: Any) -> tuple[str, ...]:
+    """The names of a linear layer's schemes: its weight's, its input's, and any unknown extra."""
+    parts = (part for part in (method.wkey, method.akey, method.fmt) if part is not None)
+    return tuple(name for part in parts if (name := type(part).__name__) not in _MODELOPT_EXTRAS)
 
 
 def is_batch_invariant() -> bool:
@@ -100,6 +127,24 @@ def add_hooks(on_layer: Callable[[Any, Any], None], on_model: Callable[[Any], No
     for module, resolve in zip(layer_modules, resolvers, strict=True):
         vars(module).update(resolve_quant_method=hooked(resolve))
     vars(loader).update(process_weights_after_loading=process_weights_after_loading)
+
+
+def keep_loading_through(layer: Any, method: Any) -> None:
+    """The loader of experts goes by the layer's method, so it must see vLLM's own on a reload too.
+
+    Call this before the layer's weights are created, since each keeps a reference to the loader.
+    """
+    load = type(layer).weight_loader
+
+    @wraps(load)
+    def weight_loader(self: Any, *args: Any, **kwargs: Any) -> Any:
+        current, self.quant_method = self.quant_method, method
+        try:
+            return load(self, *args, **kwargs)
+        finally:
+            self.quant_method = current
+
+    layer.weight_loader = MethodType(weight_loader, layer)
 
 
 def add_compiler_pass(rewrite: Callable[[Any], None]) -> None:
@@ -181,22 +226,30 @@ def experts_obstacle(layer: Any) -> str | None:
     """Why a layer of experts needs more from its method than ours does, if it does."""
     config = layer.moe_config
     ranks = config.moe_parallel_config
-    sizes = config.hidden_dim, config.intermediate_size_per_partition
     if config.moe_backend != "auto":
         return "--moe-backend chooses the kernels"
     if config.is_lora_enabled:
         return "experts with LoRA are not supported"
     if ranks.enable_eplb or max(ranks.dp_size, ranks.pcp_size, ranks.sp_size) > 1:
         return "experts that move, or exchange tokens between ranks, are not supported"
-    if sizes != (config.hidden_dim_unpadded, config.intermediate_size_per_partition_unpadded):
-        return "padded experts are not supported"
     if (layer.swiglu_limit, layer.swiglu_alpha, layer.swiglu_beta) != (None, None, None):
         return "experts with a clamped or scaled gate are not supported"
     if layer.apply_router_weight_on_input:
         return "experts that weight their input are not supported"
-    if type(layer).__name__ != "RoutedExperts":
+    if type(layer).__name__ not in _EXPERT_LAYERS:
         return f"{type(layer).__name__} is not supported"
     return None
+
+
+def has_padded_experts(layer: Any) -> bool:
+    config = layer.moe_config
+    sizes = config.hidden_dim, config.intermediate_size_per_partition
+    return sizes != (config.hidden_dim_unpadded, config.intermediate_size_per_partition_unpadded)
+
+
+def is_read_by_attention(layer: Any) -> bool:
+    """Latent attention recovers this layer's weight by passing it an identity matrix."""
+    return bool(layer.prefix.endswith("kv_b_proj"))
 
 
 def quantized_layers(model: Any) -> Iterator[Any]:

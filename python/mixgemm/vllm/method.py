@@ -1,12 +1,22 @@
 """What our methods for linear layers and for experts share."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
+from mixgemm import packed
 from mixgemm.vllm import compile_key, internals
 from mixgemm.vllm.formats import Format
+from mixgemm.weights.experts import QuantizedExperts
+from mixgemm.weights.weight import QuantizedWeight
+
+
+class Converted(NamedTuple):
+    """A layer's new parameters, by name."""
+
+    weights: Mapping[str, QuantizedWeight | QuantizedExperts]
+    others: dict[str, Tensor]
 
 
 class PackedMethod:
@@ -19,6 +29,7 @@ class PackedMethod:
         self.format = format
         self.batch_invariant = internals.is_batch_invariant()
         self.layouts: dict[str, str] = {}
+        self.other_names: list[str] = []
 
     def create_weights(self, *args: Any, **kwargs: Any) -> None:
         raise NotImplementedError("vLLM's own method has created the weights")
@@ -29,26 +40,27 @@ class PackedMethod:
             return
         tensors = dict(layer.named_parameters(recurse=False, remove_duplicate=False))
         loaded = {name: tensors[name] for name in self._weight_names(tensors)}
-        packed = self._pack(layer, loaded)
-        layouts = {name: layout for name, (_, layout) in packed.items()}
-        if self.layouts not in ({}, layouts):
+        weights, others = self._convert(layer, loaded)
+        pairs = {name: packed.pack(weight) for name, weight in weights.items()}
+        layouts = {name: layout for name, (_, layout) in pairs.items()}
+        if self.layouts and (self.layouts, self.other_names) != (layouts, list(others)):
             raise RuntimeError(
                 "a new weight packs in another layout than the one that vLLM's graphs were made "
                 "for; restart vLLM to load it"
             )
-        self.layouts = layouts
-        compile_key.add(layouts, self.format.quantize_input)
+        self.layouts, self.other_names = layouts, list(others)
+        compile_key.add(layouts, self.other_names, self.format.quantize_input)
         for name in loaded:
             delattr(layer, name)
-        for name, (buffer, _) in packed.items():
-            layer.register_parameter(name, nn.Parameter(buffer, requires_grad=False))
+        for name, tensor in ({n: buffer for n, (buffer, _) in pairs.items()} | others).items():
+            layer.register_parameter(name, nn.Parameter(tensor, requires_grad=False))
         # Some of vLLM's FP8 kernels have the layer before them quantize their input.
         layer.requires_unquantized_input = True
 
     def _weight_names(self, names: Iterable[str]) -> list[str]:
-        """Those of the layer's parameters that make up its weights."""
+        """Those of the layer's parameters that `_convert` replaces."""
         raise NotImplementedError
 
-    def _pack(self, layer: Any, tensors: Mapping[str, Tensor]) -> dict[str, tuple[Tensor, str]]:
-        """Each buffer and its layout, with their kernels loaded. This leaves the layer as it is."""
+    def _convert(self, layer: Any, tensors: Mapping[str, Tensor]) -> Converted:
+        """Also loads the weights' kernels. This leaves the layer as it is."""
         raise NotImplementedError

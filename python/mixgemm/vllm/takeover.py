@@ -30,6 +30,8 @@ def _watch(is_requested: bool, layer: Any, method: Any) -> None:
         if obstacle := internals.engine_obstacle():
             raise Unsupported(obstacle)
         internals.add_compiler_pass(fuse_gates)
+        if isinstance(method, internals.experts_method_base()):
+            internals.keep_loading_through(layer, method)
         repack = method.process_weights_after_loading
         method.process_weights_after_loading = partial(_take_over, is_requested, method, repack)
     except Exception as error:
@@ -43,7 +45,7 @@ def _take_over(is_requested: bool, method: Any, repack: Callable[[Any], None], l
             raise Unsupported(f"{type(layer.quant_method).__name__} is not supported")
         format = format_of(layer, is_requested)
         is_linear = isinstance(method, internals.linear_method_base())
-        ours = MixgemmLinearMethod(format) if is_linear else MixgemmMoEMethod(format, layer)
+        ours = (MixgemmLinearMethod if is_linear else MixgemmMoEMethod)(format, layer)
         ours.process_weights_after_loading(layer)
     except Exception as error:
         _leave(layer, error)

@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
-from mixgemm.vllm.formats import floats, integers
-from mixgemm.vllm.formats.format import Format, Shape, Unsupported
+from mixgemm.vllm.formats import fp4, fp8, integers, modelopt
+from mixgemm.vllm.formats.format import Format, Shape, Unsupported, even_then_odd
 
-__all__ = ["Format", "Shape", "Unsupported", "format_of"]
+__all__ = ["Format", "Shape", "Unsupported", "even_then_odd", "format_of"]
 
 _Table = dict[str, Callable[[Any], Format]]
 
@@ -27,18 +27,24 @@ _BY_DEFAULT: _Table = {
     "CompressedTensorsW4A8Int": integers.w4a8,
 }
 _ON_REQUEST: _Table = {
-    "Fp8LinearMethod": floats.fp8,
-    "CompressedTensorsW8A8Fp8": floats.w8a8_fp8,
-    "CompressedTensorsW8A16Fp8": floats.w8a16_fp8,
-    "CompressedTensorsW4A4Mxfp4": floats.mxfp4,
-    "CompressedTensorsW4A4Fp4": floats.nvfp4,
+    "Fp8LinearMethod": fp8.native,
+    "CompressedTensorsW8A8Fp8": fp8.w8a8,
+    "CompressedTensorsW8A16Fp8": fp8.w8a16,
+    "CompressedTensorsW4A4Mxfp4": fp4.mxfp4,
+    "CompressedTensorsW4A4Fp4": fp4.nvfp4,
+    "ModelOptLinearMethod": modelopt.linear,
     "AutoGPTQMoEMethod": integers.gptq,
     "AutoAWQMoEMethod": integers.awq,
     "CompressedTensorsWNA16MoEMethod": integers.pack_quantized,
-    "Fp8MoEMethod": floats.fp8,
-    "CompressedTensorsW8A8Fp8MoEMethod": floats.w8a8_fp8_experts,
-    "CompressedTensorsW4A4Mxfp4MoEMethod": floats.mxfp4,
-    "CompressedTensorsW4A4Nvfp4MoEMethod": floats.nvfp4,
+    "CompressedTensorsW8A8Int8MoEMethod": integers.w8a8_experts,
+    "Fp8MoEMethod": fp8.native,
+    "CompressedTensorsW8A8Fp8MoEMethod": fp8.w8a8_experts,
+    "CompressedTensorsW4A4Mxfp4MoEMethod": fp4.mxfp4,
+    "CompressedTensorsW4A4Nvfp4MoEMethod": fp4.nvfp4,
+    "GptOssMxfp4MoEMethod": fp4.native_mxfp4,
+    "Mxfp4MoEMethod": fp4.native_mxfp4,
+    "ModelOptNvFp4FusedMoE": modelopt.nvfp4,
+    "ModelOptFp8MoEMethod": modelopt.static_fp8,
 }
 
 
