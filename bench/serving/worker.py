@@ -23,16 +23,29 @@ class SeededLoader(DummyModelLoader):
     def load_weights(self, model: Any, model_config: Any) -> None:
         super().load_weights(model, model_config)
         for name, parameter in model.named_parameters():
-            values = parameter.data
-            seed = torch.Generator(values.device).manual_seed(zlib.crc32(name.encode()))
-            if name.endswith("weight_packed"):
-                values.view(torch.uint8).random_(0, 256, generator=seed)
-            elif name.endswith("weight_scale"):
-                values.uniform_(-0.0075, 0.0075, generator=seed)  # The weights deviate by 0.02.
-            elif name.endswith("norm.weight"):
-                values.fill_(1)
-            elif name.endswith("weight"):
-                values.normal_(0, 0.02, generator=seed)
+            seed = torch.Generator(parameter.device).manual_seed(zlib.crc32(name.encode()))
+            _fill(name, parameter.data, seed)
+
+
+def _fill(name: str, values: torch.Tensor, seed: torch.Generator) -> None:
+    """In every format, the weights deviate by about 0.02."""
+    is_fp8 = values.dtype == torch.float8_e4m3fn
+    if name.endswith("global_scale"):
+        values.fill_(40_000)
+    elif name.endswith("weight_scale") and is_fp8:
+        values.copy_(values.half().uniform_(64, 448, generator=seed))
+    elif name.endswith("weight_scale") and values.dtype == torch.uint8:
+        values.random_(119, 121, generator=seed)
+    elif name.endswith("weight_scale"):
+        values.uniform_(-0.0075, 0.0075, generator=seed)
+    elif name.endswith(("weight", "weight_packed")) and not values.is_floating_point():
+        values.view(torch.uint8).random_(0, 256, generator=seed)
+    elif is_fp8:
+        values.copy_(values.half().normal_(0, 4.6, generator=seed))
+    elif name.endswith("norm.weight"):
+        values.fill_(1)
+    elif name.endswith("weight"):
+        values.normal_(0, 0.02, generator=seed)
 
 
 class Probe:
@@ -44,6 +57,10 @@ class Probe:
             for layer in self.model_runner.get_model().modules()
         )
         return sum(type(method).__module__.startswith("mixgemm.") for method in methods)
+
+    def list_obstacles(self) -> list[str]:
+        layers = self.model_runner.get_model().modules()
+        return [layer.mixgemm_obstacle for layer in layers if hasattr(layer, "mixgemm_obstacle")]
 
     def count_our_kernels(self) -> int:
         return len(kernels._loaded)
