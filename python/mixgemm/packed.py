@@ -12,10 +12,10 @@ from mixgemm import torch_ops
 from mixgemm.arrays import resolve_device
 from mixgemm.arrays.torch_arrays import TORCH
 from mixgemm.ops import linear as ops
-from mixgemm.torch_ops.buffers import weight_in
 from mixgemm.torch_ops.eager import is_plain_call
 from mixgemm.torch_ops.moe_op import run_moe
 from mixgemm.weights.experts import QuantizedExperts, move_experts, stack_of
+from mixgemm.weights.layout import parse_layout
 from mixgemm.weights.weight import QuantizedWeight, move_weight, storage_of
 
 __all__ = ["linear", "moe", "pack"]
@@ -52,7 +52,7 @@ def linear(
     if is_plain_call(x, buffer, bias, residual):
         product: Tensor = ops.linear(
             x,
-            weight_in(QuantizedWeight, buffer, layout),
+            QuantizedWeight(buffer, parse_layout(layout)),
             bias,
             activation=activation,
             gated=gated,

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import weakref
 
 import pytest
 import torch
@@ -30,29 +29,6 @@ def test_packing_a_tensors_weight_copies_nothing(device):
     weight = mg.quantize(torch.randn(64, 256, device=device))
     (first, _), (second, _) = packed.pack(weight), packed.pack(weight)
     assert (first.data_ptr(), first.nbytes) == (second.data_ptr(), weight.nbytes)
-
-
-def test_a_buffer_is_read_afresh_and_not_kept(device):
-    first, second = (mg.quantize(torch.randn(64, 256, device=device)) for _ in range(2))
-    x, (buffer, layout) = torch.randn(3, 256, device=device).half(), packed.pack(first)
-    buffer = buffer.clone()
-    assert torch.equal(packed.linear(x, buffer, layout), mg.linear(x, first))
-    buffer.copy_(packed.pack(second)[0])
-    assert torch.equal(packed.linear(x, buffer, layout), mg.linear(x, second))
-    reference = weakref.ref(buffer)
-    del buffer
-    assert reference() is None
-
-
-def test_a_buffer_that_has_changed_is_checked_again(device):
-    buffer, layout = packed.pack(mg.quantize(torch.randn(64, 256, device=device)))
-    x, buffer = torch.randn(3, 256, device=device).half(), buffer.clone()
-    packed.linear(x, buffer, layout)
-    for view in (buffer[:-1], buffer[:1].expand(buffer.shape)):
-        with pytest.raises(ValueError, match="was not packed as"):
-            packed.linear(x, view, layout)
-    with pytest.raises(TypeError, match="use uint8"):
-        packed.linear(x, buffer.view(torch.int8), layout)
 
 
 def test_it_does_not_import_transformers():

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from mixgemm.ops import experts as ops
-from mixgemm.torch_ops.buffers import weight_in
 from mixgemm.torch_ops.eager import is_forward_mode
 from mixgemm.torch_ops.moe_gradients import moe_gradients
 from mixgemm.weights.experts import QuantizedExperts
@@ -33,8 +32,8 @@ def run_moe(
         raise NotImplementedError("torch.ops.mixgemm.moe has no forward-mode derivative")
     result: Tensor = ops.moe(
         x,
-        weight_in(QuantizedExperts, gate_up, gate_up_layout),
-        weight_in(QuantizedExperts, down, down_layout),
+        QuantizedExperts(gate_up, parse_layout(gate_up_layout)),
+        QuantizedExperts(down, parse_layout(down_layout)),
         expert_ids,
         expert_weights,
         activation=activation,

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from mixgemm.ops import linear as ops
-from mixgemm.torch_ops.buffers import weight_in
 from mixgemm.torch_ops.eager import is_forward_mode, needs_gradients
 from mixgemm.torch_ops.epilogue import epilogue_gradient
 from mixgemm.torch_ops.expansion import dequantize_checked
@@ -34,7 +33,7 @@ def linear(
             "torch.ops.mixgemm.linear has no forward-mode derivative; "
             "use a QuantLinear without quantize_input"
         )
-    weight = weight_in(QuantizedWeight, storage, layout)
+    weight = QuantizedWeight(storage, parse_layout(layout))
     options = activation, gated, out_dtype, quantize_input, batch_invariant
     return _multiply(weight, x, storage, layout, bias, residual, *options)
 
