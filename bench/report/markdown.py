@@ -7,6 +7,7 @@ from bench.tables import TIMES
 
 NOT_MEASURED = "Not measured."
 RECORDED = "The peers' times come from another run on the same kind of GPU."
+ISOLATED = TIMES[1:]  # for tables in which chained times add little
 
 Line = Callable[[list[int], str], Ratios]  # takes numbers of tokens and a mode
 
@@ -28,20 +29,22 @@ def means(ratios: Sequence[Ratios]) -> str:
     return " / ".join(f"{r.mean:.2f}" for r in ratios)
 
 
-def pair(line: Line, m: int) -> str:
-    return means([line([m], mode) for mode in TIMES])
+def at_tokens(line: Line, m: int, modes: Sequence[str] = TIMES) -> str:
+    return means([line([m], mode) for mode in modes])
 
 
 def tokens_down(lines: Mapping[str, Line], tokens: Sequence[int]) -> str:
     """A row for each M and a column for each line, holding the chained / isolated means."""
-    cells = {name: [pair(line, m) for m in tokens] for name, line in lines.items()}
+    cells = {name: [at_tokens(line, m) for m in tokens] for name, line in lines.items()}
     columns = {name: column for name, column in cells.items() if any(column)}
     return table(["M", *columns], zip(tokens, *columns.values(), strict=True))
 
 
-def tokens_across(title: str, lines: Mapping[str, Line], tokens: Sequence[int]) -> str:
+def tokens_across(
+    title: str, lines: Mapping[str, Line], tokens: Sequence[int], modes: Sequence[str] = TIMES
+) -> str:
     """The same, with a row for each line."""
-    rows = [[name, *(pair(line, m) for m in tokens)] for name, line in lines.items()]
+    rows = [[name, *(at_tokens(line, m, modes) for m in tokens)] for name, line in lines.items()]
     return table([title, *(f"M = {m}" for m in tokens)], rows)
 
 

@@ -31,8 +31,7 @@ def occupancy(figure: Any, results: Results) -> None:
         cells = [rows.get((layer, name), {}) for name in CONTENDERS]
         times = [cell.get("isolated_us", 0) for cell in cells]
         bars = axes.barh(list(CONTENDERS.values()), times, color=["C7"] * 4 + ["C0", "k"])
-        notes = [f"{cell['blocks']} blocks" if "blocks" in cell else "" for cell in cells]
-        axes.bar_label(bars, notes, padding=2, fontsize=8)
+        axes.bar_label(bars, fmt="%.1f", padding=2, fontsize=8)
         axes.set(title=layer, xlabel="isolated µs", xlim=(0, 1.5 * max(times) or 1))
     figure.axes[0].invert_yaxis()
 

@@ -7,7 +7,7 @@ import pytest
 
 torch = pytest.importorskip("torch", minversion="2.7", reason="E8M0 scales need it")
 
-from bench.dense import formats, variants  # noqa: E402
+from bench.dense import formats, grid, variants  # noqa: E402
 from bench.experts import layers, moe, shapes  # noqa: E402
 from bench.harness import contest, session, weights  # noqa: E402
 from bench.harness.formats import BASELINES, DENSE_FORMATS  # noqa: E402
@@ -55,7 +55,7 @@ def on_the_cpu(monkeypatch):
     monkeypatch.setitem(shapes.LAYERS, "tiny", ExpertShape(6, 2, 192, 128))
     torch.manual_seed(0)
     yield
-    for cached in formats.make_layer, layers.workload, moe.peer_layer:
+    for cached in grid.make_layer, formats.make_layer, layers.workload, moe.peer_layer:
         cached.cache_clear()
 
 
@@ -81,6 +81,12 @@ def test_the_grids_kinds_of_weight_have_their_tables_and_pass_the_check(kind):
     dtype = {"zeros": "bfloat16", "float32": "float32"}.get(kind, "float16")
     assert (tables["scales"].dtype.name, tables["zeros"] is not None) == (dtype, "zeros" in kind)
     assert (tables["scales"].astype("bfloat16") == tables["scales"]).all() == (kind == "zeros")
+
+
+def test_the_grid_runs_the_named_contenders_that_take_part():
+    names = ["cublas", "mixgemm", "mixgemm_act_order", "mixgemm_invariant"]
+    args = argparse.Namespace(peers=None, contenders=[*names, "mixgemm_fp16", "mixgemm_block128"])
+    assert failures(grid.measure(args, "w4a16", "tiny", 32)) == dict.fromkeys(names)
 
 
 def test_a_dense_peer_gets_the_same_weight_and_is_timed_only_if_right(monkeypatch):

@@ -129,7 +129,7 @@ def test_a_format_that_lacks_layers_gets_a_table_that_names_the_rest(results):
     times = {"mixgemm": 10, "cublas": 20}
     rows = format_rows("int8", times) + format_rows("Q4_K", times, DENSE_LAYERS[:2])[:-2]
     whole, scope, part = blocks.formats.formats(results(rows, tables.FORMATS)).split("\n\n")
-    assert "| int8 | 2.00 / 2.00 |" in whole
+    assert "| int8 | 2.00 |" in whole
     assert (scope, "| Q4_K | 2.00" in part) == (f"On {DENSE_LAYERS[0]} alone:", True)
 
 

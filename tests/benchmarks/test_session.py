@@ -44,6 +44,19 @@ def test_failures_are_recorded_and_the_rest_runs(tmp_path, monkeypatch):
     }
 
 
+def test_each_contender_has_the_whole_patience(tmp_path, monkeypatch):
+    def slow_contenders(_):
+        for name in "abc":
+            with session.suspecting(name):
+                time.sleep(0.4)
+        yield {"contender": "last"}
+
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "none")
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
+    session.run(session.Plan(TABLE, [(1,)], slow_contenders), tmp_path, patience=1)
+    assert [(row["contender"], row["failure"]) for row in TABLE.read(tmp_path)] == [("last", None)]
+
+
 def test_counters_come_from_each_calls_longest_kernel():
     def kernel(number, name, duration, blocks):
         values = {

@@ -15,6 +15,7 @@ from bench.peers import peers_of
 from bench.report.figures import OURS, Results
 from bench.report.labels import CONTENDERS, OPTIONS, OVERHEADS, ROWWISE, SCALE_MODES
 from bench.report.markdown import (
+    ISOLATED,
     NOT_MEASURED,
     means,
     table,
@@ -63,7 +64,7 @@ def layers(results: Results) -> str:
         best = {mode: min(row[mode] for row in peers) for mode in TIMES}
         return f"{_times(cell[OURS])} ({_times(best)})"
 
-    tokens = (1, 16, 256, 4096)
+    tokens = (1, 16, 4096)
     return table(
         ["Layer, N × K", *(f"M = {m}" for m in tokens)],
         [
@@ -85,7 +86,7 @@ def options(results: Results) -> str:
 def sm80(results: Results) -> str:
     held = partial(results.speedups, over="marlin", contender="mixgemm_sm80")
     lines = {format.upper(): partial(held, [format]) for format in FLOAT_FORMATS}
-    return tokens_across("Format", lines, (1, 16, 32, 64, 128, 256, 4096))
+    return tokens_across("Format", lines, (1, 16, 32, 64, 128, 256, 4096), ISOLATED)
 
 
 def families(results: Results) -> str:
@@ -94,7 +95,7 @@ def families(results: Results) -> str:
         for format in INTEGER_FORMATS
         for family in FAMILIES
     }
-    return tokens_across("Family", lines, (1, 8, 16, 32, 64, 256))
+    return tokens_across("Family", lines, (1, 8, 16, 32, 64, 256), ISOLATED)
 
 
 def overheads(results: Results) -> str:
@@ -152,16 +153,17 @@ def smoothness(results: Results) -> str:
 
 
 def occupancy(results: Results) -> str:
-    header = ["Layer", "Choice", "Tile", "Blocks", "Busy SMs", "Occupancy, %", "DRAM, GB/s", "µs"]
+    """The counters, and a plot of the times."""
+    header = ["Layer", "Choice", "Tile", "Blocks", "Busy SMs", "Occupancy, %", "DRAM, GB/s"]
     rows = [
         [
             layer,
             CONTENDERS[name],
-            f"`{row['tile']}`" if "tile" in row else "",
+            f"`{row['tile']}`",
             *(f"{row[column]:.0f}" if column in row else "" for column in tables.COUNTERS),
-            _times(row),
         ]
         for (layer, name), row in results.occupancy().items()
+        if "tile" in row
     ]
     return _with_plot(table(header, rows), "occupancy", "Isolated time of each tile")
 
@@ -180,7 +182,8 @@ def scales(results: Results) -> str:
         return results.scale_costs(name, tokens[0], mode)
 
     lines = {label: partial(costs, name) for name, label in SCALE_MODES.items()}
-    return _with_plot(tokens_down(lines, TOKENS), "scales", "Time of each scale mode against M")
+    text = tokens_across("Scales", lines, (1, 16, 256, 4096))
+    return _with_plot(text, "scales", "Time of each scale mode against M")
 
 
 BLOCKS = (
