@@ -19,6 +19,8 @@ from bench.harness.layers import (
 from bench.peers import expert_peers_of, format_peers_of, peers_of
 from bench.report.labels import OVERHEADS
 from bench.report.ratios import Comparison, Ratios, speedups_of
+from bench.serving.__main__ import SERVING
+from bench.serving.agreement import AGREEMENT
 from bench.tables import TIMES, Row, Table, group
 from mixgemm.dispatch.tile import FAMILIES, parse_tile
 
@@ -32,21 +34,11 @@ SERVING_BATCHES = (1, 16, 64)
 MERGED = (
     *(tables.GRID, tables.FORMATS, tables.EXPERTS, tables.OVERHEADS, tables.ROWWISE),
     *(tables.SMOOTHNESS, tables.SELECTION, tables.SCALES, tables.OCCUPANCY),
-    *(tables.MODEL, tables.TRAINING, tables.LOADING),
+    *(tables.MODEL, tables.TRAINING, tables.LOADING, SERVING, AGREEMENT),
 )
 # The peers' times from other runs, which count only on the GPU that they were taken on.
 RECORDED = (tables.TRTLLM, tables.FORMAT_PEERS, tables.EXPERT_PEERS)
-# bench.serving writes these two, and knows their columns.
-SERVING = Table("serving", ("model", "batch"), ())
-AGREEMENT = Table("serving_agreement", ("model", "mode"), ())
-_OTHERS = (
-    SERVING,
-    AGREEMENT,
-    tables.PERPLEXITY,
-    tables.LOGITS,
-    tables.EXCERPT_LOGITS,
-    tables.MEMORY,
-)
+_OTHERS = (tables.PERPLEXITY, tables.LOGITS, tables.EXCERPT_LOGITS, tables.MEMORY)
 
 
 class Results:

@@ -15,6 +15,7 @@ from bench.peers import expert_peers_of, format_peers_of, peers_of
 from bench.report.figures import OURS, SERVING_BATCHES, Results
 from bench.report.labels import ARCHITECTURES, OVERHEADS
 from bench.report.targets.models import EAGER_ARCHITECTURES, SERVING_GOALS
+from bench.serving.agreement import AGREEMENT, CHECKS
 from bench.tables import group
 
 # What decides which kernel runs, and its code.
@@ -64,6 +65,9 @@ def _generation(results: Results) -> Iterator[tuple[str, bool]]:
 def _serving(results: Results) -> Iterator[tuple[str, bool]]:
     for (model, (column, rivals, _)), batch in product(SERVING_GOALS.items(), SERVING_BATCHES):
         yield model, results.serving_speedups(model, [batch], column, rivals).complete
+    for check, engines in CHECKS.items():
+        for model, mode, _ in engines:
+            yield f"--check {check}", results.row(AGREEMENT, model, mode) is not None
 
 
 def _loading(results: Results) -> Iterator[tuple[str, bool]]:

@@ -69,7 +69,13 @@ MODEL_CONTENDERS = {
     "bf16_merged": "bf16, merged projections",
     "bf16": "bf16, transformers' own",
 }
-SERVED_MODELS = {"llama3-8b": "Llama-3-8B, W4A16"}
+SERVED_MODELS = {
+    "llama3-8b": "Llama-3-8B, W4A16",
+    "llama3-8b-fp8": "Llama-3-8B, FP8",
+    "llama3-8b-nvfp4": "Llama-3-8B, NVFP4",
+    "qwen3-moe-8": "8 blocks of Qwen3-30B-A3B, W4A16",
+    "gpt-oss-8": "8 blocks of gpt-oss-20b",
+}
 SERVING_KERNELS = {"default": "vLLM's default", "marlin": "Marlin", "humming": "Humming"}
 PERPLEXITY_FORMATS = {
     "bf16": "bfloat16",

@@ -8,11 +8,12 @@ from bench.harness.layers import LAYERS
 from bench.peers import expert_peers_of, format_peers_of, peers_of
 from bench.report import blocks, gaps
 from bench.report.command import main
-from bench.report.figures import BEST_QUANTIZED_PEER, OUR_FASTEST, SERVING, Results
+from bench.report.figures import BEST_QUANTIZED_PEER, OUR_FASTEST, Results
 from bench.report.markdown import NOT_MEASURED, RECORDED
 from bench.report.ratios import Ratios
 from bench.report.targets import SECTIONS
 from bench.report.targets.target import Target
+from bench.serving.__main__ import SERVING
 
 import mixgemm as mg
 
@@ -171,7 +172,7 @@ def test_a_decode_step_is_held_to_the_best_kernels_and_prefill_to_the_default(re
         }
         for name, (step, first) in times.items()
     ]
-    data = results(rows, SERVING._replace(figures=("kernels", "step_ms", "first_token_ms")))
+    data = results(rows, SERVING)
     assert target(data, "llama3-8b batch 1 step over the best peer") == ("met", [1.5])
     assert target(data, "llama3-8b prefill over the default") == ("partial", [1.1])
 

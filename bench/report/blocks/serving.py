@@ -1,8 +1,10 @@
 """Tables of whole vLLM engines."""
 
-from bench.report.figures import AGREEMENT, SERVING, SERVING_BATCHES, Results
+from bench.report.figures import SERVING_BATCHES, Results
 from bench.report.labels import SERVED_MODELS, SERVING_KERNELS
 from bench.report.markdown import table
+from bench.serving.__main__ import SERVING
+from bench.serving.agreement import AGREEMENT
 from bench.tables import group
 
 
@@ -38,8 +40,9 @@ def agreement(results: Results) -> str:
     """Of several starts of one engine, the largest error is shown."""
     rows = []
     for (model, mode), runs in group(results.rows[AGREEMENT], ("model", "mode")).items():
+        compared = [run for run in runs if run["logprob_error"] is not None]
         errors = [
-            max((run["logprob_error"] or 0 for run in runs if run["kernels"] == name), default=None)
+            max((run["logprob_error"] for run in compared if run["kernels"] == name), default=None)
             for name in ("mixgemm", "marlin")
         ]
         if errors[0] is not None:

@@ -12,7 +12,7 @@ from bench.report.targets.target import Target
 SERVING_GOALS = {
     "llama3-8b": ("step_ms", ("default", "marlin", "humming"), (1.33, 1.2, 1.2)),
     "llama3-8b-fp8": ("step_ms", ("default",), (1.1, 1.1, 1.1)),
-    "qwen3-30b-a3b": ("graph_ms", ("default",), (1.4, 1.2, 1.2)),
+    "qwen3-moe-8": ("graph_ms", ("default",), (1.4, 1.2, 1.2)),
 }
 # Milliseconds per token in int4. Qwen2.5's is that of release 1d9c82c.
 _TOKEN_TIMES = {"qwen3-1.7b": 1.5, "qwen3-8b": 3.1, "qwen2.5-1.5b": 0.812}
