@@ -12,7 +12,7 @@ from mixgemm.checkpoints import foreign, gguf_models, onnx_models, safetensors_m
 from mixgemm.checkpoints.bit_streams import PackedCodes
 from mixgemm.checkpoints.config import read_model_config
 from mixgemm.checkpoints.locate import Location, locate
-from mixgemm.checkpoints.stored import Contents, StoredTensor
+from mixgemm.checkpoints.stored import FLOAT_TYPES, Contents, StoredTensor
 from mixgemm.weights.weight import QuantizedWeight
 
 
@@ -58,6 +58,13 @@ class Checkpoint(Mapping[str, QuantizedWeight]):
     def config(self) -> dict[str, Any]:
         """The model's config.json; empty if there is none."""
         return read_model_config(self.folder)
+
+    @property
+    def float_type(self) -> str | None:
+        """The type of the largest float tensor, for a config that does not name the model's."""
+        floats = (t for t in self.tensors.stored.values() if t.dtype in FLOAT_TYPES)
+        largest = max(floats, key=lambda tensor: tensor.nbytes, default=None)
+        return None if largest is None else largest.dtype.name
 
     def read(self, name: str, device: object) -> QuantizedWeight:
         """The layer `name` on `device`."""

@@ -11,7 +11,7 @@ from mixgemm.checkpoints import replaced_files
 from mixgemm.checkpoints.config import find_file, read_model_config, write_json
 from mixgemm.checkpoints.drafts import draft_folder, remove_abandoned_drafts
 from mixgemm.checkpoints.shards import is_safetensors
-from mixgemm.checkpoints.side_files import side_files
+from mixgemm.checkpoints.side_files import ADAPTER_CONFIG, side_files
 from mixgemm.checkpoints.swap import (
     exclusive_access,
     files_under,
@@ -51,6 +51,11 @@ class Destination:
                 shutil.copymode(self.path, draft)
             draft.replace(self.path)
         flush(self.path.parent)
+        if self._config:
+            warnings.warn(
+                f"{self.path.name} holds only the weights; name a folder to keep the config too",
+                stacklevel=2,
+            )
 
     def publish_folder(self, draft: Path, settings: Mapping[str, Any]) -> None:
         """Adds the config, with `settings` as its quantization_config, and moves the draft in."""
@@ -104,6 +109,8 @@ class Destination:
                 f"{path} exists and is not a safetensors file, so a save never replaces it; "
                 "name a folder or a new file"
             )
+        if path.is_symlink() and not path.exists():
+            raise FileNotFoundError(f"{path} is a link to {path.readlink()}, which does not exist")
         self._check_vacant(not path.exists())
 
     def _check_folder(self) -> list[Path]:
@@ -114,6 +121,11 @@ class Destination:
             raise FileExistsError(
                 f"{self.path} has another model's config.json, and the source has no config to "
                 "replace it with; name another folder, or put a config.json beside the source"
+            )
+        if self._config and (self.path / ADAPTER_CONFIG).exists():
+            raise FileExistsError(
+                f"{self.path} holds a PEFT adapter, which transformers would apply to the saved "
+                "model; move it away, or name another folder"
             )
         return replaced_files.weight_files(self.path)
 

@@ -101,7 +101,9 @@ def check_scheme(scheme: Settings) -> None:
 
 
 def check_fp8(settings: Settings) -> None:
-    _check(settings, _FP8)
+    # AutoRound adds its own words for what the method's settings already say.
+    restated = _COMMON if "autoround_version" in settings.values else frozenset()
+    _check(settings, _FP8 | restated)
     settings.choice("fmt", ("e4m3", "float8_e4m3fn"), "e4m3")
     settings.choice("scale_fmt", ("float", "ue8m0"), "float")
 

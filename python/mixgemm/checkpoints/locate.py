@@ -135,7 +135,9 @@ def _choose(files: list[Path], source: object) -> list[Path]:
         raise file_error(source, f"{chosen[0].name} {_NO_PICKLES}")
     if len(set(map(model_name, chosen))) > 1 and not is_shard(chosen[0]):
         names = ", ".join(file.as_posix() for file in chosen)
-        raise file_error(source, f"found several models ({names}); name one with filename=")
+        raise file_error(
+            source, f"found several models ({names}); name one with filename= (or --filename)"
+        )
     return chosen
 
 

@@ -3,12 +3,15 @@
 import warnings
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
 from mixgemm.checkpoints.checkpoint import Checkpoint
 from mixgemm.checkpoints.compressed_tensors_writer import CompressedTensorsWriter
 from mixgemm.checkpoints.config import write_json
+from mixgemm.checkpoints.shards import INDEX_FILE, model_name, read_index
+from mixgemm.checkpoints.side_files import ADAPTER_CONFIG
 from mixgemm.checkpoints.stored import Layer, StoredTensor
 from mixgemm.checkpoints.writer import CheckpointWriter
 from mixgemm.weights.weight import QuantizedWeight
@@ -28,6 +31,9 @@ def rewrite(
     quantizer: Quantizer | None = None,
 ) -> None:
     _check_source_survives(source, destination.expanduser())
+    _check_is_whole(source)
+    if destination.suffix.lower() in (".gguf", ".onnx") and not destination.exists():
+        raise ValueError(f"{destination}: mixgemm writes only safetensors; name a folder")
     # Scales of activations lose their meaning with the config that called for them.
     dropped = {
         f"{layer.stack}_{part}" if layer.stack else f"{name}.{part}"
@@ -43,7 +49,7 @@ def rewrite(
     work.sort(key=lambda entry: entry[0])
     total = sum(stored.nbytes for *_, stored in work)
     with (
-        WRITERS[to](destination, config=source.config, overwrite=overwrite) as writer,
+        WRITERS[to](destination, config=_config_of(source), overwrite=overwrite) as writer,
         tqdm(total=total, unit="B", unit_scale=True, leave=False) as progress,
     ):
         _copy_side_files(source, writer)
@@ -73,14 +79,33 @@ def _check_source_survives(source: Checkpoint, destination: Path) -> None:
         )
 
 
+def _check_is_whole(source: Checkpoint) -> None:
+    """One shard would pass for the model, and in place it would replace all the others."""
+    if len(source.files) == 1 and source.config and source.format != "gguf":
+        file, index = source.files[0], source.folder / INDEX_FILE
+        listed = set(read_index(index).values()) if index.is_file() else set()
+        is_numbered = model_name(file) != file.name and not file.stem.endswith("-of-00001")
+        if listed > {file} or is_numbered:
+            raise ValueError(f"{file} is one shard of a model; name its folder")
+
+
+def _config_of(source: Checkpoint) -> dict[str, Any]:
+    """Without a type in the config, transformers would run the model in that of the new scales."""
+    config = source.config
+    is_typed = config.get("dtype") or config.get("torch_dtype")
+    if is_typed or "architectures" not in config or not source.float_type:
+        return config
+    return config | {"dtype": source.float_type}
+
+
 def _copy_side_files(source: Checkpoint, writer: CheckpointWriter) -> None:
     if writer.is_file:
-        if source.config:
-            warnings.warn(
-                f"{writer.path.name} holds only the weights; name a folder to keep the config too",
-                stacklevel=2,
-            )
         return
     writer.copy_side_files(source.folder)
+    if source.config and (source.folder / ADAPTER_CONFIG).is_file():
+        warnings.warn(
+            f"{source.folder}: the PEFT adapter there is left out; add it with load_adapter",
+            stacklevel=2,
+        )
     if metadata := source.container_metadata():  # A GGUF file's config and tokenizer.
         write_json(writer.staging / f"{source.format}_metadata.json", metadata)

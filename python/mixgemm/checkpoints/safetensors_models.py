@@ -80,7 +80,8 @@ def read(location: Location) -> Contents:
     foreign.refuse_unread_layers(rest, f"not to one in {layout}")
     foreign.refuse_unknown_parts(rest, layers, foreign.enclosing_modules)
     for tensor in filter(foreign.is_float8, rest.values()):
-        if len(tensor.shape) > 1:
+        # A KV cache or attention that is quantized per head has FP8 zero points.
+        if len(tensor.shape) > 1 and not tensor.name.endswith("_zero_point"):
             raise tensor.error(f"holds {tensor.dtype.name} codes, but has no scales in {layout}")
     if not layers:
         raise settings.error(f"the config names {method}, but no tensor is in that layout")

@@ -18,6 +18,8 @@ from mixgemm.checkpoints.stored import MappedFile, StoredTensor, check_rank, ten
 
 SINGLE_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
+# The group is transformers' variant, as in model.safetensors.index.fp16.json.
+_INDEX_ENDING = re.compile(r"\.safetensors\.index(\.[\w.-]+)?\.json$", re.IGNORECASE)
 
 DTYPES: dict[str, np.dtype[Any]] = {
     "BOOL": np.dtype(np.bool_),
@@ -138,7 +140,7 @@ def is_safetensors(file: Path) -> bool:
 
 def model_name(file: Path) -> str:
     """The name that all the shards or parts of a model share with each other and their index."""
-    return re.sub(r"-\d+-of-\d+(?=\.)|\.index\.json$", "", file.name)
+    return re.sub(r"-\d+-of-\d+(?=\.)", "", _INDEX_ENDING.sub(r"\1.safetensors", file.name))
 
 
 def is_shard(path: Path) -> bool:
@@ -146,7 +148,12 @@ def is_shard(path: Path) -> bool:
 
 
 def is_index(path: Path) -> bool:
-    return path.name.lower().endswith(".safetensors.index.json") and not path.name.startswith(".")
+    return bool(_INDEX_ENDING.search(path.name)) and not path.name.startswith(".")
+
+
+def variant_of(index: Path) -> str | None:
+    match = _INDEX_ENDING.search(index.name)
+    return match[1][1:] if match and match[1] else None
 
 
 def _natural_order(name: str) -> str:

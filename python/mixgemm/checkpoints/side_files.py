@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mixgemm.checkpoints.config import read_json
 
+ADAPTER_CONFIG = "adapter_config.json"  # transformers applies an adapter that lies beside a model.
 _TEMPLATE_FOLDER = "additional_chat_templates"
 # These may name the model's own classes, under "auto_map".
 _CONFIGS = (

@@ -6,25 +6,8 @@ The values, the config and the tokenizer are kept.
 import argparse
 from pathlib import Path
 
-from mixgemm.checkpoints import Checkpoint, load
 from mixgemm.checkpoints.rewrite import WRITERS, rewrite
-
-
-def add_source_arguments(parser: argparse.ArgumentParser, metavar: str = "source") -> None:
-    parser.add_argument(
-        "source", metavar=metavar, help="a file, a folder or a Hugging Face model's name"
-    )
-    parser.add_argument("--subfolder", help="the folder inside it that holds the model")
-    parser.add_argument("--filename", help="the file to read, if it holds several models")
-    parser.add_argument("--revision", help="a branch, tag or commit on the hub")
-    parser.add_argument("--cache-dir", help="where downloads from the hub are kept")
-    parser.add_argument("--local-files-only", action="store_true", help="download nothing")
-
-
-def load_source(args: argparse.Namespace) -> Checkpoint:
-    """Takes no token, since other users can read a command line. HF_TOKEN serves instead."""
-    names = ("subfolder", "filename", "revision", "cache_dir", "local_files_only")
-    return load(args.source, device="cpu", **{name: getattr(args, name) for name in names})
+from mixgemm.cli.sources import add_source_arguments, load_source
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ import math
 from tqdm import tqdm
 
 from mixgemm.checkpoints.messages import printable
-from mixgemm.cli.convert import add_source_arguments, load_source
+from mixgemm.cli.sources import add_source_arguments, load_source
 
 _WIDEST_COLUMN = 100  # One long name must not pad every row.
 

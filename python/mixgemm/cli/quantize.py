@@ -18,6 +18,7 @@ from mixgemm.checkpoints.coverage import FloatWeight, Reason, Role, matches, rep
 from mixgemm.checkpoints.messages import printable
 from mixgemm.checkpoints.stored import StoredTensor
 from mixgemm.cli import convert, options
+from mixgemm.cli.sources import load_source
 from mixgemm.ops.quantization import quantize
 from mixgemm.weights.weight import QuantizedWeight
 
@@ -25,7 +26,10 @@ from mixgemm.weights.weight import QuantizedWeight
 _BY_NAME = {
     Reason.SKIPPED: re.compile(r"output|embed_out|(.*\.)?lm_head"),
     Reason.EMBEDDING: re.compile(r".*emb[^.]*|(.*\.)?(wte|wpe|shared|relative_attention_bias)"),
-    Reason.ROUTER: re.compile(r"(.*\.)?(gate(\.wg)?|router(\..*)?|shared_expert_gate)"),
+    Reason.ROUTER: re.compile(
+        r"(.*\.)?(gate(\.wg)?|router(\..*)?|shared_expert_gate|ffn_gate_inp.*)"
+    ),
+    Reason.ADAPTER: re.compile(r".*\.lora_[AB](\..*)?"),
 }
 # These models' blocks use transformers' Conv1D, which stores [K, N].
 _TRANSPOSED_MODELS = ("gpt2", "openai-gpt", "imagegpt")
@@ -70,7 +74,8 @@ def _roles(source: Checkpoint, holds_stacks: bool) -> dict[str, Role]:
     for key, tensor in source.tensors.stored.items():
         if len(tensor.shape) < 2 or not tensor.nbytes or tensor.dtype.name not in FLOAT_TYPES:
             continue
-        if key.endswith("_proj_bias"):  # Those of stacked experts have two dimensions.
+        # Stacked experts' biases have two dimensions, and GPT-2 calls its causal mask a bias.
+        if key.endswith(("_proj_bias", ".bias")):
             continue
         role = known.get(key) or _role_by_name(tensor, source)
         is_layer = len(tensor.shape) == 2 and key.endswith(".weight")
@@ -89,7 +94,7 @@ def _without_skipped(roles: dict[str, Role], patterns: list[str]) -> dict[str, R
         skipped = {
             key: role._replace(reason=Reason.SKIPPED)
             for key, role in roles.items()
-            if any(matches(name.removesuffix(".weight"), pattern) for name in (key, *role.names))
+            if any(matches(name, pattern) for name in (key, *role.names))
         }
         if not skipped and not any(names.fullmatch(pattern) for names in _BY_NAME.values()):
             raise ValueError(f"--skip {pattern!r} matches no layer; mixgemm inspect lists them")
@@ -132,7 +137,7 @@ def run(args: argparse.Namespace) -> None:
 
     if options.scheme_of(args).format and args.search_clipping:
         raise ValueError(f"--search-clipping is for integers, not --format {args.format}")
-    source = convert.load_source(args)
+    source = load_source(args)
     if source:
         raise ValueError(f"{args.source} is already quantized; use mixgemm convert")
     stored, roles = (
@@ -141,7 +146,11 @@ def run(args: argparse.Namespace) -> None:
     )
     chosen = {key for key, role in roles.items() if role.reason is None}
     if not chosen:
-        raise ValueError(f"{args.source} has no float matrix named LAYER.weight to quantize")
+        reasons = ", ".join(sorted({role.reason.value for role in roles.values() if role.reason}))
+        raise ValueError(
+            f"{args.source} has no float matrix named LAYER.weight to quantize"
+            + (f"; each is one of: {reasons}" if reasons else "")
+        )
     width = max(len(printable(key.removesuffix(".weight"))) for key in chosen)
     errors: dict[str, float] = {}
     nbytes = {key: tensor.nbytes for key, tensor in stored.items()}

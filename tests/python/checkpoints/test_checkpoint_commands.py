@@ -176,3 +176,35 @@ def test_memory_follows_the_shard(tmp_path):
         quantizing = peak_bytes("quantize", source, quantized, "--bits=8")
         peaks.append(np.array([quantizing, peak_bytes("convert", quantized, converted)]))
     assert (peaks[1] < 1.5 * peaks[0]).all()
+
+
+@pytest.mark.parametrize("name", ["model-00001-of-00002.safetensors", "layers-0.safetensors"])
+def test_one_shard_does_not_replace_its_model(name, model, capsys):
+    (model / "model.safetensors").rename(model / name)
+    if name.startswith("layers"):
+        index = {"weight_map": {"norm.weight": name, "rest": "layers-1.safetensors"}}
+        (model / "model.safetensors.index.json").write_text(json.dumps(index))
+    before = sorted(model.iterdir())
+    assert run("quantize", model / name, model, "--overwrite") == 1
+    assert "one shard of a model" in capsys.readouterr().err
+    assert sorted(model.iterdir()) == before
+
+
+def test_a_destination_that_promises_another_format_is_refused(model, tmp_path, capsys):
+    assert run("quantize", model, tmp_path / "out.gguf") == 1
+    assert "only safetensors" in capsys.readouterr().err
+
+
+def test_an_adapter_beside_the_source_is_not_dropped_in_silence(model, tmp_path):
+    (model / "adapter_config.json").write_text("{}")
+    with pytest.warns(UserWarning, match="adapter there is left out"):
+        assert run("quantize", model, tmp_path / "out") == 0
+
+
+def test_names_tell_what_is_no_layer(tmp_path, recwarn):
+    names = ["fc.weight", "skipped.weight", "blk.0.ffn_gate_inp.weight", "q.lora_A.weight"]
+    tensors = dict.fromkeys(names, np.ones((8, 32), np.float32))
+    folder = write_model(tmp_path / "in", tensors | {"attn.bias": np.ones((1, 1, 64, 64), "f4")})
+    assert run("quantize", folder, tmp_path / "out", "--skip", "skipped.weight") == 0
+    assert list(mg.load(tmp_path / "out", device="cpu")) == ["fc"]
+    assert not recwarn

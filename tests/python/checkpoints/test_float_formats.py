@@ -197,3 +197,20 @@ def test_modelopts_file_may_describe_only_the_cache(tmp_path):
     settings = {"quantization": {"quant_algo": None, "kv_cache_quant_algo": "FP8"}}
     (tmp_path / "hf_quant_config.json").write_text(json.dumps(settings))
     assert mg.load(tmp_path, device="cpu").format == "float"
+
+
+def test_autorounds_fp8_export(tmp_path):
+    folder = altered("fp8_block", tmp_path)
+    inputs = {"act_bits": 8, "act_data_type": "fp", "act_dynamic": True, "act_group_size": 128}
+    change_settings(folder, bits=8, data_type="fp", group_size=[128, 128], sym=True, **inputs)
+    with pytest.raises(ValueError, match="unknown to mixgemm"):
+        mg.load(folder)
+    change_settings(folder, autoround_version="0.16.1", block_name_to_quantize="model.layers")
+    assert_tools_values(folder, "fp8_block")
+
+
+def test_a_cache_with_zero_points_per_head(tmp_path):
+    zeros = {"model.layers.0.self_attn.k_zero_point": np.zeros((2, 1, 1), ml_dtypes.float8_e4m3fn)}
+    folder = altered("ct_fp8_dynamic", tmp_path, lambda tensors: tensors.update(zeros))
+    change_settings(folder, kv_cache_scheme={"type": "float", "strategy": "attn_head"})
+    assert_tools_values(folder, "ct_fp8_dynamic")
