@@ -221,3 +221,71 @@ def test_a_stored_layer_that_transformers_splits_unevenly(tmp_path):
     folder, reference = gptq_model(tmp_path, tiny("LaraMiniForCausalLM"))
     model = assert_runs_as(reference, folder)
     assert isinstance(model.model.layers[0].linear_attn.in_proj_z, QuantLinear)
+
+
+def test_a_variant_in_shards(tmp_path):
+    folder, reference = gptq_model(tmp_path)
+    model = from_pretrained(folder, device="cpu")
+    model.save_pretrained(tmp_path / "out", variant="int4", max_shard_size="40KB")
+    assert_runs_as(reference, tmp_path / "out")
+    shutil.copy(tmp_path / "float/model.safetensors", tmp_path / "out")
+    assert_runs_as(reference, tmp_path / "out", variant="int4")
+    assert_close(
+        logits_of(Auto.from_pretrained(tmp_path / "out", variant="int4")), logits_of(model)
+    )
+
+
+@pytest.mark.parametrize("size", [{"intermediate_size": 128}, {"vocab_size": 100}])
+def test_a_float_tensor_of_another_shape_is_refused(size, tmp_path):
+    tiny_model("llama").save_pretrained(tmp_path)
+    with pytest.raises((RuntimeError, ValueError), match=r"mismatched_sizes|has shape"):
+        from_pretrained(tmp_path, device="cpu", **size)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_config_without_a_type_does_not_get_that_of_the_scales(dtype, tmp_path):
+    # T5's first tensors belong to a quantized layer, and float16 makes it overflow.
+    tiny("T5ForConditionalGeneration").to(dtype).save_pretrained(tmp_path / "float")
+    tensors, config = read(tmp_path / "float")
+    del config["dtype"]
+    folder = write(tmp_path / "float", tensors, config)
+    assert main(["quantize", str(folder), str(tmp_path / "ours")]) == 0
+    assert transformers.AutoModelForSeq2SeqLM.from_pretrained(tmp_path / "ours").dtype == dtype
+    assert from_pretrained(as_gptq(folder, tmp_path)[0], device="cpu").dtype == dtype
+
+
+def test_a_format_in_a_config_is_refused_for_a_quantized_model(tmp_path):
+    with pytest.raises(ValueError, match=r"already quantized .* leave out quantization_config"):
+        from_pretrained(gptq_model(tmp_path)[0], quantization_config=MixgemmConfig(bits=8))
+
+
+def test_a_model_needs_no_name_to_be_saved_or_counted(tmp_path):
+    folder, reference = gptq_model(tmp_path)
+    from_pretrained(folder, device="cpu").save_pretrained(tmp_path / "out")
+    assert_runs_as(reference, tmp_path / "out")
+    count = from_pretrained(folder, device="cpu").num_parameters()
+    assert count == reference.num_parameters()
+
+
+def test_a_part_of_a_model_saves_itself(tmp_path):
+    folder, reference = gptq_model(tmp_path, tiny("LlavaForConditionalGeneration"))
+    part = from_pretrained(folder, device="cpu").model.language_model
+    part.save_pretrained(tmp_path / "part")
+    assert not hasattr(part.config, "quantization_config")
+    loaded = transformers.AutoModel.from_pretrained(tmp_path / "part")
+    assert_close(output_of(loaded), output_of(reference.model.language_model))
+
+
+def test_a_compiled_wrapper_is_not_saved_under_its_own_names(tmp_path):
+    model = from_pretrained(gptq_model(tmp_path)[0], device="cpu")
+    with pytest.raises(TypeError, match="OptimizedModule"):
+        save_pretrained(torch.compile(model, backend="eager"), tmp_path / "out")
+
+
+def test_a_quantized_head_can_be_resized(tmp_path):
+    tiny_model("llama").save_pretrained(tmp_path)
+    model = from_pretrained(tmp_path, device="cpu", skip=())
+    before = logits_of(model)
+    model.resize_token_embeddings(100, mean_resizing=False)
+    assert logits_of(model).shape[-1] == 100
+    assert_close(logits_of(model)[..., :96], before)

@@ -103,3 +103,27 @@ def test_unmerging_and_unloading_restore_the_model(models):
     model.merge_adapter()
     with model.disable_adapter():
         assert relative_error(logits_of(model), before) < 0.1 * effect
+
+
+def test_pissa_starts_from_the_models_own_output():
+    model = quantize_model(tiny_model())
+    before = logits_of(model)
+    config = peft.LoraConfig(r=4, target_modules=["q_proj"], init_lora_weights="pissa")
+    assert relative_error(logits_of(peft.get_peft_model(model, config)), before) < 0.02
+
+
+def test_an_adapter_of_float_experts_is_refused(tmp_path):
+    source = tiny_model("mixtral", num_local_experts=4)
+    config = peft.LoraConfig(target_modules=["q_proj"], target_parameters=["experts.down_proj"])
+    peft.get_peft_model(copy.deepcopy(source), config).save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match="changes experts"):
+        peft.PeftModel.from_pretrained(quantize_model(source), tmp_path)
+
+
+def test_an_adapters_folder_is_neither_a_model_nor_a_place_for_one(tmp_path):
+    model = adapted(quantize_model(tiny_model()), "named")
+    model.save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match="is a PEFT adapter"):
+        from_pretrained(tmp_path)
+    with pytest.raises(FileExistsError, match="would apply to the saved model"):
+        save_pretrained(model.merge_and_unload(), tmp_path, overwrite=True)

@@ -1,6 +1,5 @@
 """Quantizing a float checkpoint while transformers loads it."""
 
-import contextlib
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -47,9 +46,8 @@ class QuantizeOnArrival(ConversionOps):
             if (key := conversion.target) in stacks:
                 wanted = model.get_parameter(key)
                 # transformers reports a stack that is stored in any other shape.
-                with contextlib.suppress(RuntimeError):
-                    if conversion.shapes(model, shapes) == {key: wanted.shape}:
-                        readers[key] = partial(_read, model, checkpoint, conversion, wanted.dtype)
+                if conversion.shapes(model, shapes) == {key: wanted.shape}:
+                    readers[key] = partial(_read, model, checkpoint, conversion, wanted.dtype)
         self.unread = {k: readers[k] for pair in self.pairs if pair <= readers.keys() for k in pair}
         for key in self.unread:
             withhold(model, key)
@@ -62,17 +60,21 @@ class QuantizeOnArrival(ConversionOps):
             values = tensors[key][0] if isinstance(tensors[key], list) else tensors[key]
             name = key.removesuffix(".weight")
             layer = model.get_submodule(name)
+            if values.shape != layer.weight.shape:
+                # transformers checks the shape only of a weight that is not to be quantized.
+                self.keys.remove(key)
+                self.choice[key] = Reason.UNTRAINED
+                continue
             # transformers would hide an error raised here. A faulty weight goes on as a float,
             # and is refused by name afterwards.
-            if values.shape == layer.weight.shape:
-                values = (values.T if is_conv1d(layer) else values).to(self.device)
-                try:
-                    self.ready[name] = quantize(values, **self.format)
-                except (TypeError, ValueError):
-                    continue
-                withhold(model, key)
-                self.missing.discard(key)
-                del rest[key]
+            values = (values.T if is_conv1d(layer) else values).to(self.device)
+            try:
+                self.ready[name] = quantize(values, **self.format)
+            except (TypeError, ValueError):
+                continue
+            withhold(model, key)
+            self.missing.discard(key)
+            del rest[key]
         return rest
 
     def finish(self, model: Any, quantize_input: str | None, device: torch.device) -> None:

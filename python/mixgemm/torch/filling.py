@@ -149,13 +149,7 @@ class Filler:
         return [target, *self.aliases.get(target, ())]
 
     def _checked_targets(self, conversion: Conversion) -> list[str]:
-        try:
-            shapes = conversion.shapes(self.model, self.shapes)
-        # As when one of an expert's layers is missing. PyTorch 2.6 asserts on meta tensors.
-        except (RuntimeError, AssertionError) as error:
-            raise ValueError(
-                f"{self.checkpoint.folder}: the parts of {conversion.target!r} do not fit: {error}"
-            ) from error
+        shapes = conversion.shapes(self.model, self.shapes)
         for key, shape in shapes.items():
             wanted = self.model.get_parameter(key).shape
             if shape != (wanted[::-1] if is_conv1d(self._owner(key)) else wanted):

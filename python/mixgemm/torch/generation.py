@@ -7,7 +7,9 @@ from typing import Any
 from torch import Tensor
 
 
-def generate(model: Any, input_ids: Tensor | None = None, **options: Any) -> Any:
+def generate(
+    model: Any, input_ids: Tensor | None = None, generation_config: Any = None, **options: Any
+) -> Any:
     """Takes the arguments of `model.generate`, and gives its result.
 
     On a GPU, greedy search and sampling replay the model's own forward pass over a static cache.
@@ -19,6 +21,8 @@ def generate(model: Any, input_ids: Tensor | None = None, **options: Any) -> Any
         )
     if input_ids is not None:
         options["inputs"] = input_ids
+    if generation_config is not None:
+        options["generation_config"] = generation_config
     if model.device.type == "cuda":
         from mixgemm.torch.decoding.replay import replay
         from mixgemm.torch.decoding.tracing import NotReplayableError

@@ -20,6 +20,8 @@ _WRITTEN_BITS = 8
 class LayerWeight(QuantizedWeight):
     """A layer's `QuantizedWeight`. PEFT merges an adapter by writing to its `data`."""
 
+    requires_grad = False
+
     def __init__(self, weight: QuantizedWeight, layer: Any) -> None:
         super().__init__(*storage_of(weight))
         self._layer = layer
@@ -39,6 +41,13 @@ class LayerWeight(QuantizedWeight):
         # `data += delta` has already been written back when it arrives here.
         if getattr(values, "layer", None) is not self._layer:
             _requantize(self._layer, values)
+
+    def size(self, dim: int | None = None) -> Any:
+        return torch.Size(self.shape) if dim is None else self.shape[dim]
+
+    def to(self, device: object) -> Any:
+        """Given a type in place of a device, this returns the values, as a tensor's `to` would."""
+        return self._values(device) if isinstance(device, torch.dtype) else super().to(device)
 
     def _values(self, dtype: torch.dtype) -> Tensor:
         values: _WrittenBack = self._layer.dequantize(dtype).as_subclass(_WrittenBack)

@@ -45,10 +45,21 @@ class QuantMixture(nn.Module):
 
     def _load_from_state_dict(self, state_dict: State, prefix: str, *others: Any) -> None:
         """Like a layer, this takes the state's format, which may be float."""
+        self._refuse_adapters(state_dict, prefix)
         load = self.float_class._load_from_state_dict
         if all(prefix + path in state_dict for path in self.STACKS):
             self.expand()
         load(self, state_dict, prefix, *others)
+
+    def _refuse_adapters(self, state_dict: State, prefix: str) -> None:
+        """PEFT would drop the part of an adapter that was trained on the float stacks."""
+        own = {key for key, _ in self.named_parameters(prefix.removesuffix("."))}
+        for key in state_dict.keys() - own:
+            if key.startswith(prefix) and ".lora_" in key:
+                raise ValueError(
+                    f"the adapter's {key!r} changes experts, which take none once quantized; "
+                    'leave them float with skip=["lm_head", "experts"], or call model.dequantize()'
+                )
 
     def __reduce_ex__(self: Any, protocol: Any) -> tuple[Any, ...]:
         """The class is made at run time, so a pickle names its bases."""

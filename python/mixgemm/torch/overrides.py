@@ -1,29 +1,33 @@
-"""Methods of a transformers model that its quantizer has no hook for."""
+"""Two methods of transformers' models that its quantizers have no hook for.
 
+They are wrapped on the base class, and act as before on a model without quantized layers. A method
+set on an instance would either keep the model alive in a cycle, or lose it in `load().save(...)`.
+"""
+
+import copy
 import math
-import weakref
-from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
+from transformers import PreTrainedModel
+
 from mixgemm.torch.linear import QuantLinear
+from mixgemm.torch.packed_module import PackedBuffer
 from mixgemm.torch.packed_stack import QuantStack
+from mixgemm.torch.quantizer import MixgemmQuantizer, mark_quantized
+
+_NUM_PARAMETERS: Any = PreTrainedModel.num_parameters
+_SAVE_PRETRAINED: Any = PreTrainedModel.save_pretrained
 
 
-class Override:
-    """A method of one model. A bound method would be a cycle, which delays freeing the model."""
-
-    def __init__(self, function: Callable[..., Any], model: Any) -> None:
-        self._function, self._model = function, weakref.ref(model)
-
-    def __call__(self, *args: Any, **options: Any) -> Any:
-        return self._function(self._model(), *args, **options)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Override, (self._function, self._model())
+def install() -> None:
+    for method in (_num_parameters, _save_pretrained):
+        setattr(PreTrainedModel, method.__name__, method)
 
 
-def num_parameters(model: Any, only_trainable: bool = False, *args: Any, **options: Any) -> int:
-    count: int = type(model).num_parameters(model, only_trainable, *args, **options)
+@wraps(_NUM_PARAMETERS)
+def _num_parameters(model: Any, only_trainable: bool = False, *args: Any, **options: Any) -> int:
+    count: int = _NUM_PARAMETERS(model, only_trainable, *args, **options)
     for module in () if only_trainable else model.modules():
         if isinstance(module, QuantLinear):
             count += module.in_features * module.out_features
@@ -32,22 +36,22 @@ def num_parameters(model: Any, only_trainable: bool = False, *args: Any, **optio
     return count
 
 
-def save_pretrained(
-    model: Any, *args: Any, save_original_format: bool = True, **options: Any
-) -> Any:
-    """The quantizer renames the tensors itself, because the files' metadata names them too."""
-    model.hf_quantizer.saves_renamed = save_original_format
-    return type(model).save_pretrained(model, *args, save_original_format=False, **options)
+@wraps(_SAVE_PRETRAINED)
+def _save_pretrained(model: Any, *args: Any, **options: Any) -> Any:
+    if any(isinstance(module, PackedBuffer) for module in model.modules()):
+        model = _with_quantizer(model)
+        # The quantizer renames the tensors itself, because the files' metadata names them too.
+        model.hf_quantizer.saves_renamed = options.get("save_original_format", True)
+        options["save_original_format"] = False
+    return _SAVE_PRETRAINED(model, *args, **options)
 
 
-def install(model: Any) -> None:
-    model.save_pretrained = Override(save_pretrained, model)
-    for module in model.modules():
-        if hasattr(type(module), "num_parameters"):
-            module.num_parameters = Override(num_parameters, module)
-
-
-def remove(model: Any) -> None:
-    for module in model.modules():
-        for name in [name for name, value in vars(module).items() if isinstance(value, Override)]:
-            delattr(module, name)
+def _with_quantizer(model: Any) -> Any:
+    """A part of a quantized model, such as its language model, has no quantizer of its own."""
+    if isinstance(getattr(model, "hf_quantizer", None), MixgemmQuantizer):
+        return model
+    part = copy.copy(model)
+    part.config = copy.deepcopy(model.config)
+    modes = (layer.quantize_input for layer in model.modules() if isinstance(layer, QuantLinear))
+    mark_quantized(part, next(modes, None))
+    return part

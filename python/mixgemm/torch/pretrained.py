@@ -3,12 +3,16 @@
 import copy
 import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+from torch import nn
 
 from mixgemm.arrays import dtype_name
 from mixgemm.checkpoints.checkpoint import Checkpoint, load
 from mixgemm.checkpoints.optional import require
+from mixgemm.checkpoints.shards import variant_of
 from mixgemm.checkpoints.writer import CheckpointWriter
 from mixgemm.torch.selection import is_adapted
 
@@ -36,18 +40,18 @@ def from_pretrained(
     from mixgemm.torch.quantizer import QUANTIZE_INPUT_KEY, MixgemmConfig
     from mixgemm.torch.sources import model_class, providing
 
-    if "device_map" in options:
-        raise TypeError(f"device_map={options['device_map']!r}: name one device with device=")
+    if (device_map := options.pop("device_map", None)) is not None:
+        raise TypeError(f"device_map={device_map!r}: name one device with device=")
     format = {key: options.pop(key) for key in _FOR_FLOAT_CHECKPOINTS if key in options}
     given = options.pop("quantization_config", None) or MixgemmConfig()
     if not isinstance(given, MixgemmConfig):
         raise TypeError(f"quantization_config is a {type(given).__name__}; pass a MixgemmConfig")
     wants_report = options.pop("output_loading_info", False)
     source, checkpoint = _locate(name_or_path, options)
-    if checkpoint and format:
+    if checkpoint and (format or given.scheme() != MixgemmConfig().scheme()):
         raise ValueError(
             f"{name_or_path} is already quantized ({checkpoint.format}); "
-            f"leave out {', '.join(format)}"
+            f"leave out {', '.join(format) or 'quantization_config'}"
         )
     if source is None:
         checkpoint, config, options = gguf_model.prepare(checkpoint, options)
@@ -78,12 +82,13 @@ def from_pretrained(
 
 def save_pretrained(model: Any, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
     """Writes the folder `path` atomically, with the tensor names that transformers would save."""
-    if not hasattr(model, "config") or not hasattr(model, "can_generate"):
-        raise TypeError(f"model is a {type(model).__name__}; pass a model from transformers")
-    if any(map(is_adapted, model.modules())):
+    if isinstance(model, nn.Module) and any(map(is_adapted, model.modules())):
         raise ValueError(
             "model has a PEFT adapter; merge it, or save it with model.save_pretrained"
         )
+    # A wrapper, such as torch.compile's, answers for its model but has other tensor names.
+    if not hasattr(type(model), "can_generate"):
+        raise TypeError(f"model is a {type(model).__name__}; pass a model from transformers")
     from transformers.dynamic_module_utils import custom_object_save
 
     from mixgemm.torch.saving import contents_to_save
@@ -112,18 +117,34 @@ def _locate(
     """
     location = {key: options[key] for key in _LOCATION if options.get(key) is not None}
     filename = options.pop("filename", None) or options.pop("gguf_file", None)
-    if variant := options.get("variant"):
-        filename = f"model.{variant}.safetensors"
-    checkpoint = load(name_or_path, device="cpu", filename=filename, **location)
+    open_file = partial(load, name_or_path, device="cpu", **location)
+    if variant := options.pop("variant", None):
+        try:
+            checkpoint = open_file(filename=f"model.{variant}.safetensors")
+        except FileNotFoundError:
+            checkpoint = open_file(filename=f"model.safetensors.index.{variant}.json")
+    else:
+        checkpoint = open_file(filename=filename)
     if checkpoint.format == "gguf":
         options.pop("subfolder", None)
         return None, checkpoint
-    if checkpoint.format == "onnx" or not (checkpoint.config or options.get("config")):
-        raise ValueError(f"{name_or_path}: a model needs GGUF, or safetensors beside a config.json")
+    _check_is_a_model(checkpoint, name_or_path, bool(checkpoint.config or options.get("config")))
     if not Path(name_or_path).expanduser().exists():
         return str(name_or_path), checkpoint
     options.pop("subfolder", None)
     return str(checkpoint.folder), checkpoint
+
+
+def _check_is_a_model(checkpoint: Checkpoint, source: object, has_config: bool) -> None:
+    if "token_embd" in checkpoint or "token_embd.weight" in checkpoint.tensors:
+        raise ValueError(
+            f"{source} was rewritten from GGUF and has its tensor names, which only mixgemm.load "
+            "reads; name the GGUF file itself"
+        )
+    if checkpoint.files and checkpoint.files[0].name.startswith("adapter_model"):
+        raise ValueError(f"{source} is a PEFT adapter; load its base model, then call load_adapter")
+    if checkpoint.format == "onnx" or not has_config:
+        raise ValueError(f"{source}: a model needs GGUF, or safetensors beside a config.json")
 
 
 def _config(source: str, checkpoint: Checkpoint, options: dict[str, Any]) -> tuple[Any, Any]:
@@ -150,7 +171,11 @@ def _config(source: str, checkpoint: Checkpoint, options: dict[str, Any]) -> tup
     entry = entry_of(checkpoint.files)
     if entry == checkpoint.files[0] and len(checkpoint.files) > 1:
         raise ValueError(f"{checkpoint.folder}: the shards lack their index; run mixgemm convert")
-    config.transformers_weights = entry.name
+    if variant := variant_of(entry):  # transformers finds such an index only by its variant.
+        options["variant"] = variant
+    else:
+        config.transformers_weights = entry.name
+    config.dtype = config.dtype or checkpoint.float_type  # transformers would take the scales'.
     return config, options
 
 
@@ -158,6 +183,8 @@ def _reject_incomplete(report: dict[str, Any], checkpoint: Checkpoint, source: o
     """transformers only warns, and would run on with random or unscaled values."""
     if missing := sorted(report["missing_keys"]):
         lacks = f"{source} lacks {len(missing)} of the model's tensors: {missing[0]}, ..."
+        if not checkpoint:
+            lacks += "; an AutoModel class with a MixgemmConfig would initialize them"
         layer = missing[0].removesuffix(".bias")
         raise ValueError(f"{source}: {layer!r} lacks its bias" if layer in checkpoint else lacks)
     scaled = sorted(key for key in checkpoint.tensors if key.endswith(".scales"))

@@ -15,7 +15,6 @@ from mixgemm.arrays.torch_arrays import TORCH
 from mixgemm.checkpoints import mixgemm_format
 from mixgemm.checkpoints.coverage import OUTPUT_LAYER
 from mixgemm.checkpoints.mixgemm_layers import encode_layer
-from mixgemm.torch import overrides
 from mixgemm.torch.arrival import QuantizeOnArrival
 from mixgemm.torch.blocks import fuse_quantized_blocks, unfuse
 from mixgemm.torch.filling import Filler
@@ -71,7 +70,7 @@ class MixgemmQuantizer(HfQuantizer):
     quantization_config: MixgemmConfig
     is_trainable = True
     is_compileable = True
-    saves_renamed = False  # Set by `overrides.save_pretrained`.
+    saves_renamed = False  # Set by the model's `save_pretrained`; see overrides.py.
     _on_arrival: QuantizeOnArrival | None = None
 
     def is_serializable(self) -> bool:
@@ -92,6 +91,7 @@ class MixgemmQuantizer(HfQuantizer):
             self._on_arrival = QuantizeOnArrival(model, self.quantization_config)
         if checkpoint is not None:
             self._loading = model, checkpoint
+        self._shapes = {key: parameter.shape for key, parameter in model.named_parameters()}
         # transformers only ever loads float tensors here. Some releases would otherwise take a
         # renamed one for a quantized one, and not cast it to the model's type.
         self.pre_quantized = False
@@ -122,6 +122,7 @@ class MixgemmQuantizer(HfQuantizer):
             raise ValueError(f"device_map spreads the model over {places}; name one device")
         device = torch_device(config.device or model.device)
         # The loading state is dropped, since the model keeps this object and may be pickled.
+        _check_shapes(model, vars(self).pop("_shapes"))
         if arrival := vars(self).pop("_on_arrival", None):
             mode = config.quantize_input
             arrival.finish(model, mode, device)
@@ -148,10 +149,19 @@ class MixgemmQuantizer(HfQuantizer):
     def dequantize(self, model: Any, dtype: torch.dtype | None = None) -> Any:
         unfuse(model)
         dequantize_layers(model, dtype or model.dtype)
-        overrides.remove(model)
         vars(model.config).pop(QUANTIZE_INPUT_KEY, None)
         self.remove_quantization_config(model)  # type: ignore[no-untyped-call,unused-ignore]
         return model
+
+
+def _check_shapes(model: Any, built: dict[str, torch.Size]) -> None:
+    """Older releases of transformers take a tensor of any shape if the model has a quantizer."""
+    for key, parameter in model.named_parameters():
+        if parameter.shape != built.get(key, parameter.shape):
+            raise ValueError(
+                f"the checkpoint's {key!r} has shape {tuple(parameter.shape)}, but the config "
+                f"gives it {tuple(built[key])}"
+            )
 
 
 def mark_quantized(root: Any, quantize_input: str | None) -> None:
@@ -166,7 +176,6 @@ def mark_quantized(root: Any, quantize_input: str | None) -> None:
             model.hf_quantizer = MixgemmQuantizer(model.config.quantization_config)
         setattr(model.config, QUANTIZE_INPUT_KEY, quantize_input)
         model.is_quantized, model.quantization_method = True, METHOD
-        overrides.install(model)
         for module in model.modules():
             if isinstance(module, transformers.PreTrainedModel):
                 _untie_quantized_layers(module)

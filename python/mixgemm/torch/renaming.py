@@ -48,7 +48,11 @@ class Conversion:
         }
 
     def shapes(self, model: Any, stored: Mapping[str, Sequence[int]]) -> dict[str, torch.Size]:
-        results = self.run(model, lambda key: torch.empty(stored[key], device="meta"))
+        try:
+            results = self.run(model, lambda key: torch.empty(stored[key], device="meta"))
+        # As when one of an expert's layers is missing. PyTorch 2.6 asserts on meta tensors.
+        except (RuntimeError, AssertionError) as error:
+            raise ValueError(f"the stored parts of {self.target!r} do not fit: {error}") from error
         return {key: value.shape for key, value in results.items()}
 
     def row_labels(
