@@ -155,6 +155,7 @@ def test_precompile_fills_the_cache_for_a_gpu_that_is_not_there(tmp_path, folder
 def test_precompile_reads_a_config_and_says_if_nothing_could_be_kept(tmp_path, monkeypatch, capsys):
     config = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 1}
     (tmp_path / "config.json").write_text(json.dumps(config))
+    (tmp_path / "tokenizer.json").write_text("{}")
     monkeypatch.setattr(machine_code, "compile_kernel", lambda kernel, capability: (b"code", ""))
     arguments = ["precompile", str(tmp_path / "config.json"), "--gpu", "A100", "--group-size", "32"]
     monkeypatch.setenv("MIXGEMM_CACHE_MB", "0")

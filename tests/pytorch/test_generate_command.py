@@ -91,3 +91,29 @@ def test_fails_in_one_line(arguments, message, tmp_path, capsys):
     assert main(["generate", str(tmp_path / "absent"), "hello", *arguments]) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+def test_stops_at_the_end_of_a_table_of_positions(tmp_path, capsys):
+    folder = save(tiny_model("gpt2", max_position_embeddings=6), tmp_path)
+    assert main(["generate", folder, "w05 w09", "--device", "cpu"]) == 0
+    assert len(capsys.readouterr().out.split()) == 4
+    assert main(["generate", folder, "w05 " * 6, "--device", "cpu"]) == 1
+    assert "6 tokens; the model's context is 6" in capsys.readouterr().err
+
+
+def test_reads_a_branch_with_its_own_tokenizer(tmp_path, capsys):
+    model, repository = tiny_model("llama"), tmp_path / "models--someone--model"
+    save(model, repository / "snapshots" / ("a" * 40))
+    (repository / "refs").mkdir()
+    (repository / "refs/other").write_text("a" * 40)
+    hub = ["--revision", "other", "--cache-dir", str(tmp_path), "--local-files-only"]
+    options = ["--max-tokens", "3", "--device", "cpu", *FORMAT, *hub]
+    assert main(["generate", "someone/model", "w05", *options]) == 0
+    assert capsys.readouterr().out.strip() == words(reply_of(model, [5], 3))
+
+
+def test_a_bad_field_of_the_config_is_named(tmp_path, capsys):
+    folder, config = save(tiny_model("llama"), tmp_path), tmp_path / "config.json"
+    config.write_text(config.read_text().replace('"hidden_size": 64', '"hidden_size": "64"'))
+    assert main(["generate", folder, "w05", "--device", "cpu"]) == 1
+    assert "hidden_size" in capsys.readouterr().err

@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import sys
+import warnings
 from collections.abc import Sequence
 
 from mixgemm.checkpoints.messages import printable
@@ -27,6 +28,7 @@ _USER_ERRORS = (ValueError, TypeError, OSError, ImportError, RuntimeError, Memor
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
+    warnings.formatwarning = _warning_line
     try:
         args.run(args)
     except _USER_ERRORS as error:
@@ -36,6 +38,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+def _warning_line(message: object, *_: object, **__: object) -> str:
+    """A command's user has no use for the line of Python that warned."""
+    return f"mixgemm: warning: {printable(' '.join(str(message).split()))}\n"
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from mixgemm.cli.options import add_format_arguments, add_input_argument, scheme_of
+from mixgemm.cli.sources import add_source_arguments, location_of
 from mixgemm.weights.schemes import DEFAULT_BITS, DEFAULT_GROUP_SIZE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a folder, a GGUF file, or a Hugging Face model's name")
+    add_source_arguments(parser, "MODEL")
     # With nargs="?", argparse would refuse a prompt that comes after an option.
     add("prompt", metavar="[PROMPT]", help="leave it out to chat").required = False
     add("--chat", action="store_true", help="after PROMPT, go on with a message per line of input")
@@ -26,7 +27,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--top-k", type=int, metavar="K", help="sample among the K likeliest tokens; 0 for all")
     add("--top-p", type=float, metavar="P", help="sample among the likeliest that add up to P")
     add("--raw", action="store_true", help="continue the text instead of using the chat template")
-    add("--filename", help="the file to read, if MODEL holds several models")
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N (default: %(default)s)")
     add_format_arguments(parser)
     add_input_argument(parser)
@@ -39,14 +39,10 @@ def run(args: argparse.Namespace) -> None:
 
     require("torch", "torch")
     require("transformers", "torch")
-    from mixgemm.torch import from_pretrained
-
-    model = from_pretrained(
-        args.model, device=args.device, filename=args.filename, **_chosen_format(args)
-    )
-    tokenizer = _tokenizer(model.name_or_path)
+    model = _model(args)
+    tokenizer = _tokenizer(model.name_or_path, location_of(args))
     if tokenizer.chat_template is None and (is_chat or args.system):
-        raise ValueError(f"{args.model} has no chat template; give a PROMPT for it to continue")
+        raise ValueError(f"{args.source} has no chat template; give a PROMPT for it to continue")
     history = [{"role": "system", "content": args.system}] if args.system else []
     for text in _messages(args.prompt, is_chat):
         history.append({"role": "user", "content": text})
@@ -88,13 +84,38 @@ def _chosen_format(args: argparse.Namespace) -> dict[str, Any]:
     return {key: given for key, (given, default) in given_and_default.items() if given != default}
 
 
-def _tokenizer(source: str) -> Any:
+def _model(args: argparse.Namespace) -> Any:
+    from huggingface_hub.errors import StrictDataclassError
+
+    from mixgemm.torch import from_pretrained
+
+    options = location_of(args) | _chosen_format(args)
+    try:
+        return from_pretrained(args.source, device=args.device, **options)
+    except (StrictDataclassError, KeyError) as error:  # As for a field of the wrong type or value.
+        raise ValueError(f"{args.source}: transformers rejects the config: {error}") from error
+
+
+def _tokenizer(source: str, location: dict[str, Any]) -> Any:
+    """`source` is the model's own name: a GGUF file, its very folder, or a repository."""
     from transformers import AutoTokenizer
 
     from mixgemm.torch.gguf.model import read_tokenizer
 
-    is_gguf = Path(source).is_file()  # Other models are named after a folder or a repository.
-    return read_tokenizer(Path(source)) if is_gguf else AutoTokenizer.from_pretrained(source)
+    if Path(source).is_file():
+        return read_tokenizer(Path(source))
+    location.pop("filename", None)
+    return AutoTokenizer.from_pretrained(source, **({} if Path(source).is_dir() else location))
+
+
+def _token_limit(config: Any, prompt_length: int, wanted: int) -> int:
+    """A model that looks up its positions in a table fails past the table's end."""
+    context = getattr(config, "max_position_embeddings", None)
+    if not context or context < 0 or hasattr(config, "rope_parameters"):
+        return wanted
+    if prompt_length >= context:
+        raise ValueError(f"the prompt has {prompt_length} tokens; the model's context is {context}")
+    return int(min(wanted, context - prompt_length))
 
 
 def _messages(first: str | None, is_chat: bool) -> Iterator[str]:
@@ -123,7 +144,7 @@ def _reply(model: Any, tokenizer: Any, prompt: list[int], args: argparse.Namespa
         model,
         tokens,
         attention_mask=torch.ones_like(tokens),
-        max_new_tokens=args.max_tokens,
+        max_new_tokens=_token_limit(model.config, len(prompt), args.max_tokens),
         do_sample=bool(args.temperature),
         num_beams=1,  # A beam search cannot stream.
         streamer=streamer,

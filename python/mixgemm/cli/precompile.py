@@ -24,6 +24,7 @@ from mixgemm.dispatch.problem import Problem, input_name, packed_problem, quanti
 from mixgemm.tuning.shapes import expert_shapes_in_config
 
 _DTYPES = ("float16", "bfloat16")
+_WEIGHT_SUFFIXES = (".safetensors", ".gguf", ".onnx")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -116,7 +117,8 @@ def _stored_layers(source: str) -> tuple[list[Problem], str]:
     from mixgemm.weights.packing import layout_on_a_gpu
     from mixgemm.weights.weight import plain_on_host
 
-    if Path(source, "config.json").is_file() and len(list(Path(source).iterdir())) == 1:
+    weights = (file for file in Path(source).rglob("*") if file.suffix.lower() in _WEIGHT_SUFFIXES)
+    if Path(source, "config.json").is_file() and not any(weights):
         return [], source
     checkpoint = load(source, device="cpu")
     # One layer stands for all of its shape and format, since each must be read in full.
