@@ -157,7 +157,7 @@ def test_precompile_reads_a_config_and_says_if_nothing_could_be_kept(tmp_path, m
     (tmp_path / "config.json").write_text(json.dumps(config))
     (tmp_path / "tokenizer.json").write_text("{}")
     monkeypatch.setattr(machine_code, "compile_kernel", lambda kernel, capability: (b"code", ""))
-    arguments = ["precompile", str(tmp_path / "config.json"), "--gpu", "A100", "--group-size", "32"]
+    arguments = ["precompile", str(tmp_path), "--gpu", "A100", "--group-size", "32"]
     monkeypatch.setenv("MIXGEMM_CACHE_MB", "0")
     assert main(arguments) == 1
     assert "did not keep every kernel" in capsys.readouterr().err

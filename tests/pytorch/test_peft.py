@@ -113,7 +113,7 @@ def test_pissa_starts_from_the_models_own_output():
 
 
 def test_an_adapter_of_float_experts_is_refused(tmp_path):
-    source = tiny_model("mixtral", num_local_experts=4)
+    source = tiny_model("gpt_oss", num_local_experts=4, head_dim=16)
     config = peft.LoraConfig(target_modules=["q_proj"], target_parameters=["experts.down_proj"])
     peft.get_peft_model(copy.deepcopy(source), config).save_pretrained(tmp_path)
     with pytest.raises(ValueError, match="changes experts"):
