@@ -10,7 +10,7 @@ import numpy as np
 from mixgemm.arrays import HostArray, device_name, resolve_device
 from mixgemm.checkpoints import foreign, gguf_models, onnx_models, safetensors_models
 from mixgemm.checkpoints.bit_streams import PackedCodes
-from mixgemm.checkpoints.config import read_model_config
+from mixgemm.checkpoints.json_files import read_model_config
 from mixgemm.checkpoints.locate import Location, locate
 from mixgemm.checkpoints.stored import FLOAT_TYPES, Contents, StoredTensor
 from mixgemm.weights.weight import QuantizedWeight

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from mixgemm.checkpoints import replaced_files
-from mixgemm.checkpoints.config import find_file, read_model_config, write_json
 from mixgemm.checkpoints.drafts import draft_folder, remove_abandoned_drafts
+from mixgemm.checkpoints.json_files import find_file, read_model_config, write_json
 from mixgemm.checkpoints.shards import is_safetensors
 from mixgemm.checkpoints.side_files import ADAPTER_CONFIG, side_files
 from mixgemm.checkpoints.swap import (

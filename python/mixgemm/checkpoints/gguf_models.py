@@ -9,8 +9,9 @@ from mixgemm.checkpoints import limits
 from mixgemm.checkpoints.foreign import refuse_unknown_parts
 from mixgemm.checkpoints.gguf_header import Header, read_header
 from mixgemm.checkpoints.gguf_tensors import PLAIN_TYPES, read_tensor, type_name
+from mixgemm.checkpoints.mapped_file import MappedFile
 from mixgemm.checkpoints.messages import file_error
-from mixgemm.checkpoints.stored import Contents, Layer, MappedFile, StoredTensor, tensor_error
+from mixgemm.checkpoints.stored import Contents, Layer, StoredTensor, tensor_error
 
 _PART_NAME = re.compile(r"(.*)-\d{5}-of-(\d{5})(\.gguf)", re.IGNORECASE)
 

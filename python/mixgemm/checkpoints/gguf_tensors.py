@@ -9,9 +9,10 @@ import numpy as np
 from mixgemm.arrays import HostArray
 from mixgemm.checkpoints.gguf_blocks import BLOCK_TYPES
 from mixgemm.checkpoints.gguf_header import Descriptor
+from mixgemm.checkpoints.mapped_file import MappedFile
 from mixgemm.checkpoints.optional import require
 from mixgemm.checkpoints.stacks import unstack
-from mixgemm.checkpoints.stored import Layer, MappedFile, Shape, StoredTensor, tensor_error
+from mixgemm.checkpoints.stored import Layer, Shape, StoredTensor, tensor_error
 
 PLAIN_TYPES = {
     "BF16": ml_dtypes.bfloat16,

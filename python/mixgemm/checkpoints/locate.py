@@ -7,7 +7,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 from mixgemm.checkpoints import hub
-from mixgemm.checkpoints.config import SETTINGS_FILES, find_file
+from mixgemm.checkpoints.config import SETTINGS_FILES
+from mixgemm.checkpoints.json_files import find_file
 from mixgemm.checkpoints.messages import file_error
 from mixgemm.checkpoints.shards import (
     INDEX_FILE,

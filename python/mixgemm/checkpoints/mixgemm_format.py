@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mixgemm.checkpoints.config import Settings, parse_json, read_model_config
+from mixgemm.checkpoints.config import Settings
+from mixgemm.checkpoints.json_files import parse_json, read_model_config
 from mixgemm.checkpoints.known_settings import check_mixgemm
 from mixgemm.checkpoints.messages import file_error
 from mixgemm.checkpoints.mixgemm_layers import fits_version_1, read_layer

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from mixgemm.arrays import HostArray
+from mixgemm.checkpoints.mapped_file import MappedFile
 from mixgemm.checkpoints.optional import require
-from mixgemm.checkpoints.stored import MappedFile, StoredTensor, check_rank, tensor_error
+from mixgemm.checkpoints.stored import StoredTensor, check_rank, tensor_error
 
 LAYER_OPS = ("MatMulNBits", "GatherBlockQuantized")
 

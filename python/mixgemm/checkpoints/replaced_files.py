@@ -8,8 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from mixgemm.checkpoints.config import SETTINGS_FILES, find_file, read_model_config
+from mixgemm.checkpoints.config import SETTINGS_FILES
 from mixgemm.checkpoints.foreign import is_quantized_part
+from mixgemm.checkpoints.json_files import find_file, read_model_config
 from mixgemm.checkpoints.mixgemm_format import is_native
 from mixgemm.checkpoints.shards import (
     INDEX_FILE,

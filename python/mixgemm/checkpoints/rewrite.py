@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from mixgemm.checkpoints.checkpoint import Checkpoint
 from mixgemm.checkpoints.compressed_tensors_writer import CompressedTensorsWriter
-from mixgemm.checkpoints.config import write_json
+from mixgemm.checkpoints.json_files import write_json
 from mixgemm.checkpoints.shards import INDEX_FILE, model_name, read_index
 from mixgemm.checkpoints.side_files import ADAPTER_CONFIG
 from mixgemm.checkpoints.stored import Layer, StoredTensor

@@ -12,9 +12,10 @@ import numpy as np
 import safetensors
 
 from mixgemm.checkpoints import limits
-from mixgemm.checkpoints.config import read_json
+from mixgemm.checkpoints.json_files import read_json
+from mixgemm.checkpoints.mapped_file import MappedFile
 from mixgemm.checkpoints.messages import file_error
-from mixgemm.checkpoints.stored import MappedFile, StoredTensor, check_rank, tensor_error
+from mixgemm.checkpoints.stored import StoredTensor, check_rank, tensor_error
 
 SINGLE_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"

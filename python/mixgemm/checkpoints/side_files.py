@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from mixgemm.checkpoints.config import read_json
+from mixgemm.checkpoints.json_files import read_json
 
 ADAPTER_CONFIG = "adapter_config.json"  # transformers applies an adapter that lies beside a model.
 _TEMPLATE_FOLDER = "additional_chat_templates"

@@ -13,8 +13,8 @@ import safetensors.numpy
 
 from mixgemm.arrays import Array, HostArray, framework_of
 from mixgemm.checkpoints import mixgemm_format
-from mixgemm.checkpoints.config import write_json
 from mixgemm.checkpoints.destination import Destination
+from mixgemm.checkpoints.json_files import write_json
 from mixgemm.checkpoints.mixgemm_layers import encode_layer
 from mixgemm.checkpoints.shards import DTYPES, INDEX_FILE, SINGLE_FILE
 from mixgemm.checkpoints.side_files import code_files, side_files

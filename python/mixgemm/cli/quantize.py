@@ -5,35 +5,21 @@ kept. The error is the norm of the weights' change over the norm of the weights.
 """
 
 import argparse
-import importlib.util
 import math
-import re
 
 from tqdm import tqdm
 
-from mixgemm.arrays import FLOAT_TYPES, HostArray
+from mixgemm.arrays import HostArray
 from mixgemm.checkpoints.checkpoint import Checkpoint
 from mixgemm.checkpoints.compressed_floats_writer import merged_layers, quantize_nvfp4
-from mixgemm.checkpoints.coverage import FloatWeight, Reason, Role, matches, report
+from mixgemm.checkpoints.coverage import FloatWeight, report
 from mixgemm.checkpoints.messages import printable
 from mixgemm.checkpoints.stored import StoredTensor
 from mixgemm.cli import convert, options
+from mixgemm.cli.roles import roles_of, without_skipped
 from mixgemm.cli.sources import load_source
 from mixgemm.ops.quantization import quantize
 from mixgemm.weights.weight import QuantizedWeight
-
-# Where transformers cannot say what a matrix is, its name must.
-_BY_NAME = {
-    Reason.SKIPPED: re.compile(r"output|embed_out|(.*\.)?lm_head"),
-    Reason.EMBEDDING: re.compile(r".*emb[^.]*|(.*\.)?(wte|wpe|shared|relative_attention_bias)"),
-    Reason.ROUTER: re.compile(
-        r"(.*\.)?(gate(\.wg)?|router(\..*)?|shared_expert_gate|ffn_gate_inp.*)"
-    ),
-    Reason.ADAPTER: re.compile(r".*\.lora_[AB](\..*)?"),
-}
-# These models' blocks use transformers' Conv1D, which stores [K, N].
-_TRANSPOSED_MODELS = ("gpt2", "openai-gpt", "imagegpt")
-_TRANSPOSED_LAYERS = ("c_attn", "q_attn", "c_proj", "c_fc")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,54 +38,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help='leave layers float by parts of their names, as in "down_proj", "layers.0" or '
         '"layers.*.mlp"; may be repeated',
     )
-
-
-def _role_by_name(tensor: StoredTensor, source: Checkpoint) -> Role:
-    layer = tensor.name.removesuffix(".weight")
-    reason = next((reason for reason, names in _BY_NAME.items() if names.fullmatch(layer)), None)
-    has_conv1d = source.config.get("model_type") in _TRANSPOSED_MODELS
-    return Role(reason, (), has_conv1d and layer.endswith(_TRANSPOSED_LAYERS))
-
-
-def _roles(source: Checkpoint, holds_stacks: bool) -> dict[str, Role]:
-    """Every float matrix or stack of the checkpoint."""
-    known: dict[str, Role] = {}
-    if "model_type" in source.config and all(
-        map(importlib.util.find_spec, ("torch", "transformers"))
-    ):
-        from mixgemm.torch.skeleton import roles_in_model
-
-        known = roles_in_model(source)
-    roles = {}
-    for key, tensor in source.tensors.stored.items():
-        if len(tensor.shape) < 2 or not tensor.nbytes or tensor.dtype.name not in FLOAT_TYPES:
-            continue
-        # Stacked experts' biases have two dimensions, and GPT-2 calls its causal mask a bias.
-        if key.endswith(("_proj_bias", ".bias")):
-            continue
-        role = known.get(key) or _role_by_name(tensor, source)
-        is_layer = len(tensor.shape) == 2 and key.endswith(".weight")
-        is_stack = len(tensor.shape) == 3 and key in known and holds_stacks
-        if is_layer and role.reason is Reason.EXPERTS:
-            role = role._replace(reason=None)  # This file stores its experts one by one.
-        elif not (is_layer or is_stack) and role.reason is None:
-            role = role._replace(reason=Reason.EXPERTS if "expert" in key else Reason.NOT_LINEAR)
-        roles[key] = role
-    return roles
-
-
-def _without_skipped(roles: dict[str, Role], patterns: list[str]) -> dict[str, Role]:
-    """A pattern may use the file's names or the loaded model's."""
-    for pattern in patterns:
-        skipped = {
-            key: role._replace(reason=Reason.SKIPPED)
-            for key, role in roles.items()
-            if any(matches(name, pattern) for name in (key, *role.names))
-        }
-        if not skipped and not any(names.fullmatch(pattern) for names in _BY_NAME.values()):
-            raise ValueError(f"--skip {pattern!r} matches no layer; mixgemm inspect lists them")
-        roles = roles | skipped
-    return roles
 
 
 def _layers_of(tensor: StoredTensor, transposed: bool) -> dict[str, HostArray]:
@@ -140,10 +78,8 @@ def run(args: argparse.Namespace) -> None:
     source = load_source(args)
     if source:
         raise ValueError(f"{args.source} is already quantized; use mixgemm convert")
-    stored, roles = (
-        source.tensors.stored,
-        _without_skipped(_roles(source, args.to == "mixgemm"), args.skip),
-    )
+    stored = source.tensors.stored
+    roles = without_skipped(roles_of(source, holds_stacks=args.to == "mixgemm"), args.skip)
     chosen = {key for key, role in roles.items() if role.reason is None}
     if not chosen:
         reasons = ", ".join(sorted({role.reason.value for role in roles.values() if role.reason}))

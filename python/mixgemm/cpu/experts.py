@@ -22,7 +22,7 @@ def run_grouped(call: GroupedCall) -> Array:
             if rows.start < rows.stop:
                 expert = _Expert(call, call.experts, call.bias, index)
                 values[rows] = expert(x[rows], call.activation, gated=call.gated)
-        return _finish(values, call)
+        return product.finish(values, call)
 
 
 def run_moe(call: MoeCall) -> Array:
@@ -44,7 +44,7 @@ def run_moe(call: MoeCall) -> Array:
         values = np.zeros(products.shape[1:], np.float32)
         for slot in products:
             values += slot
-        return _finish(values, call)
+        return product.finish(values, call)
 
 
 class _Expert:
@@ -60,13 +60,3 @@ class _Expert:
         options.update(batch_invariant=self._invariant, out_dtype="float32")
         call = check_call(x, self._weight, self._bias, **options)
         return np.asarray(product.run(replace(call, activation=activation)))
-
-
-def _finish(values: HostArray, call: Operation) -> Array:
-    if call.residual is not None:
-        values += host_rows(call.residual).astype(np.float32)
-    values = values.astype(numpy_dtype(call.dtype)).reshape(call.shape)
-    if call.out is None:
-        return call.framework.wrap(values)
-    to_numpy(call.out)[...] = values
-    return call.out

@@ -1,10 +1,9 @@
 """The product and its epilogue, in float32."""
 
-import math
-
 import numpy as np
 
 from mixgemm.arrays import Array, HostArray, numpy_dtype, to_numpy
+from mixgemm.arrays.operands import host_rows
 from mixgemm.arrays.quantized_activations import QUANTIZERS, QuantizedActivations
 from mixgemm.cpu import integer
 from mixgemm.cpu.activations import ACTIVATIONS, UP_ACTIVATIONS
@@ -19,22 +18,25 @@ _SLAB_ELEMENTS = 1 << 20
 def run(call: Call) -> Array:
     with np.errstate(all="ignore"):  # a row that is not finite passes through, as on the GPU
         sums = _multiply(input_rows(call), call)
-        values = _apply_epilogue(sums, call).astype(numpy_dtype(call.dtype)).reshape(call.shape)
+        return finish(_activate(sums, call), call)
+
+
+def finish(values: HostArray, call: Operation) -> Array:
+    """Adds the residual to float32 rows, and rounds them into the call's result."""
+    if call.residual is not None:
+        values = values + host_rows(call.residual).astype(np.float32)
+    values = values.astype(numpy_dtype(call.dtype)).reshape(call.shape)
     if call.out is None:
         return call.framework.wrap(values)
     to_numpy(call.out)[...] = values
     return call.out
 
 
-def _rows(array: Array) -> HostArray:
-    host = to_numpy(array)
-    return host.reshape(math.prod(host.shape[:-1]), host.shape[-1])
-
-
 def input_rows(call: Operation) -> HostArray:
     if isinstance(call.x, QuantizedActivations):
-        return integer.dequantize(_rows(call.x.codes), _rows(call.x.scales), call.x.block_size)
-    rows = _rows(call.x).astype(np.float32, order="C")
+        codes, scales = host_rows(call.x.codes), host_rows(call.x.scales)
+        return integer.dequantize(codes, scales, call.x.block_size)
+    rows = host_rows(call.x).astype(np.float32, order="C")
     if call.input == "float":
         return rows
     code_type, block_size = QUANTIZERS[call.input]
@@ -55,7 +57,8 @@ def _multiply(x: HostArray, call: Call) -> HostArray:
     return sums
 
 
-def _apply_epilogue(sums: HostArray, call: Call) -> HostArray:
+def _activate(sums: HostArray, call: Call) -> HostArray:
+    """Applies the bias, the activation and the gate."""
     if call.bias is not None:
         sums += to_numpy(call.bias).astype(np.float32)
     values = sums[:, : call.shape[-1]]
@@ -64,6 +67,4 @@ def _apply_epilogue(sums: HostArray, call: Call) -> HostArray:
     if call.gated:
         up = sums[:, call.shape[-1] :]
         values = values * UP_ACTIVATIONS.get(call.activation, np.asarray)(up)
-    if call.residual is not None:
-        values = values + _rows(call.residual).astype(np.float32)
     return values

@@ -30,7 +30,7 @@ def quantize_model(
     """Quantizes the linear layers and the experts of `model` in place, and returns `model`.
 
     `skip` holds parts of module names, such as "down_proj", "layers.0" or "layers.*.mlp", and
-    replaces the default. `fuse` merges the projections of Llama and Qwen2 blocks. With a `device`,
+    replaces the default. `fuse` merges projections that read the same input. With a `device`,
     layers go there one at a time as they are quantized, and the rest of the model follows.
     """
     scheme = check_scheme(bits, group_size, symmetric, format)
