@@ -18,6 +18,7 @@ EXPERT_KERNELS = [
     "wgmma_32x128x128_32x128x128_s2_bf16_e2m1_e8m0_sorted",
     "wgmma_144x64x64_144x64x64_s2_bf16_int4_group_fp16_zeros_sorted",
     "wgmma_32x64x128_32x64x128_s2_int8_block128_int4_group_fp16_sorted",
+    "wgmma_64x64x128_64x64x128_s2_int8_row_int8_group_bf16_sorted",
 ]
 
 

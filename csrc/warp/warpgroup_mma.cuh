@@ -93,11 +93,12 @@ class WarpgroupByteProduct {
                 "a wgmma is 32 columns deep");
   static constexpr int kStrips = kWgmmaWarpStrips<Config>;
   using Codes = AtomCodes<Config::kBits>;
-  // Token scales and float32 weight scales are first used while draining. Their loads from the
-  // stage are known to be complete only once the next wgmma has overwritten what they were
-  // multiplied with.
-  static constexpr bool kReleasesLate =
-      Config::Input::kBlockScales || Config::Scales::kFloat32Scales;
+  // Token scales and float32 weight scales are first used while draining, and in grouped kernels
+  // ptxas moves the conversion of 16-bit scales there too. Their loads from the stage are known to
+  // be complete only once the next wgmma has overwritten what they were multiplied with.
+  static constexpr bool kReleasesLate = Config::Input::kBlockScales ||
+                                        Config::Scales::kFloat32Scales ||
+                                        (Config::Scheduler::kGrouped && Config::kGroupScales);
 
  public:
   // One int32 accumulator runs through all of K.
