@@ -23,6 +23,10 @@ def test_experts(config, name):
     check_experts(EXPERT_FORMATS[name])
 
 
+def test_mxfp4_experts_whose_sizes_newer_releases_pad(config):
+    check_experts(EXPERT_FORMATS["mxfp4"], sizes=(192, 160))
+
+
 @pytest.mark.parametrize("activation", ["silu", "swigluoai"])
 @pytest.mark.parametrize("name", WITH_BIASES)
 def test_experts_with_biases(config, name, activation):

@@ -12,7 +12,6 @@ from vllm_integers import DTYPE
 from vllm_layers import assert_near, finish, is_taken
 
 EXPERTS, TOP_K, HIDDEN, INNER = 4, 2, 256, 256
-SHAPES = {"gate_proj": (INNER, HIDDEN), "up_proj": (INNER, HIDDEN), "down_proj": (HIDDEN, INNER)}
 
 
 class Expert(NamedTuple):
@@ -28,12 +27,11 @@ def route(hidden_states, gating_output, topk, renormalize):
     return weights, ids.int()
 
 
-def build_experts(format, **options):
+def build_experts(format, sizes=(HIDDEN, INNER), **options):
     return FusedMoEFactory(
         EXPERTS,
         TOP_K,
-        HIDDEN,
-        INNER,
+        *sizes,
         params_dtype=DTYPE,
         quant_config=format.quant_config(),
         prefix="model.layers.0.mlp.experts",
@@ -42,12 +40,13 @@ def build_experts(format, **options):
     )
 
 
-def load_experts(layer, format):
+def load_experts(layer, format, sizes=(HIDDEN, INNER)):
     """Loads random experts, and returns their values."""
+    shapes = {"gate_proj": sizes[::-1], "up_proj": sizes[::-1], "down_proj": sizes}
     experts, checkpoint, has_bias = [], [], layer.moe_config.has_bias
     for index in range(EXPERTS):
         weights, biases = [], []
-        for name, (n, k) in SHAPES.items():
+        for name, (n, k) in shapes.items():
             (tensors, values), bias = format.sample(n, k), has_bias * 4 * torch.randn(n).to(DTYPE)
             tensors |= {"bias": bias} if has_bias else {}
             checkpoint += [(f"{index}.{name}.{part}", tensor) for part, tensor in tensors.items()]
@@ -58,11 +57,11 @@ def load_experts(layer, format):
     return experts
 
 
-def check_experts(format, expert_parallel=False, **options):
+def check_experts(format, expert_parallel=False, sizes=(HIDDEN, INNER), **options):
     with vllm_process.configured() as config:
         config.parallel_config.enable_expert_parallel = expert_parallel
-        layer = build_experts(format, **options)
-        experts = load_experts(layer, format)
+        layer = build_experts(format, sizes, **options)
+        experts = load_experts(layer, format, sizes)
         finish(layer.routed_experts)
         check_layer(config, layer, experts, format.round_input)
 

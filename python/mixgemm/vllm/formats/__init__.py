@@ -40,6 +40,7 @@ _ON_REQUEST: _Table = {
     "Fp8MoEMethod": fp8.native,
     "CompressedTensorsW8A8Fp8MoEMethod": fp8.w8a8_experts,
     "CompressedTensorsW4A4Mxfp4MoEMethod": fp4.mxfp4,
+    "PackedMxfp4MoEMethod": fp4.padded_mxfp4,
     "CompressedTensorsW4A4Nvfp4MoEMethod": fp4.nvfp4,
     "GptOssMxfp4MoEMethod": fp4.native_mxfp4,
     "Mxfp4MoEMethod": fp4.native_mxfp4,

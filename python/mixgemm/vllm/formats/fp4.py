@@ -16,6 +16,11 @@ def mxfp4(scheme: Any) -> Format:
     return _mxfp4("weight_packed", pads_with_zeros=False)
 
 
+def padded_mxfp4(method: Any) -> Format:
+    """Newer releases of vLLM load compressed-tensors' experts as they do gpt-oss's."""
+    return _mxfp4("weight_packed", pads_with_zeros=True)
+
+
 def native_mxfp4(method: Any) -> Format:
     """The `mxfp4` method of gpt-oss and others."""
     return _mxfp4("weight", pads_with_zeros=True)
