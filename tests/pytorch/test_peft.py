@@ -31,6 +31,17 @@ def adapted(model, kind):
     return peft.get_peft_model(model, copy.deepcopy(CONFIGS[kind]))
 
 
+def trained_in_full(model, module, init_lora_weights=False):
+    torch.manual_seed(1)
+    config = peft.LoraConfig(
+        r=4,
+        target_modules=["o_proj"],
+        modules_to_save=[module],
+        init_lora_weights=init_lora_weights,
+    )
+    return peft.get_peft_model(model, config)
+
+
 def gradients(model):
     tokens = prompts().to(model.device)
     model.train()(tokens, labels=tokens).loss.backward()
@@ -103,6 +114,40 @@ def test_unmerging_and_unloading_restore_the_model(models):
     model.merge_adapter()
     with model.disable_adapter():
         assert relative_error(logits_of(model), before) < 0.1 * effect
+
+
+@pytest.mark.parametrize("module", ["k_proj", "down_proj", "mlp", "input_layernorm"])
+def test_modules_to_save_are_trained_in_full(models, module):
+    model, twin = (trained_in_full(each, module) for each in models)
+    actual, expected = gradients(model), gradients(twin)
+    assert actual.keys() == expected.keys()
+    for name, gradient in actual.items():
+        assert_close(gradient, expected[name], rounding_steps=10)
+
+
+@pytest.mark.parametrize("route", ["from_pretrained", "load_adapter"])
+@pytest.mark.parametrize("module", ["k_proj", "mlp"])
+def test_modules_to_save_load_from_a_float_models_adapter(models, module, route, tmp_path):
+    model, twin = models[0], trained_in_full(models[1], module)
+    for name, parameter in twin.named_parameters():
+        if "modules_to_save" in name:
+            parameter.data *= -2
+    twin.save_pretrained(tmp_path)
+    if route == "load_adapter":
+        model.load_adapter(str(tmp_path))
+    else:
+        model = peft.PeftModel.from_pretrained(model, tmp_path)
+    assert_close(logits_of(model), logits_of(twin), rounding_steps=8)
+
+
+def test_modules_to_save_may_hold_experts():
+    model = quantize_model(tiny_model("gpt_oss", num_local_experts=4, head_dim=16))
+    before = logits_of(model)
+    model = trained_in_full(model, "experts", init_lora_weights=True)
+    assert_close(logits_of(model), before, rounding_steps=8)
+    stacks = [value for name, value in gradients(model).items() if name.endswith("down_proj")]
+    assert len(stacks) == model.config.num_hidden_layers
+    assert all(gradient.any() for gradient in stacks)
 
 
 def test_pissa_starts_from_the_models_own_output():

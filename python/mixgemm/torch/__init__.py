@@ -22,8 +22,9 @@ __all__ = [
 # transformers loads a method that it does not know as a float model with random weights, so ours
 # is registered now rather than on first use.
 if importlib.util.find_spec("transformers") and importlib.metadata.version("transformers") >= "5":
-    from mixgemm.torch import overrides
+    from mixgemm.torch import overrides, trained_copies
     from mixgemm.torch.quantizer import MixgemmConfig
 
     overrides.install()
+    trained_copies.install()
     __all__ += ["MixgemmConfig"]
