@@ -16,6 +16,12 @@ import mixgemm as mg
 from mixgemm.cli import main
 
 HIDDEN = 192  # Groups of 128 do not divide it, so the checkpoint needs two schemes.
+SMALL = {
+    "hidden_size": HIDDEN,
+    "intermediate_size": 256,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 3,
+}
 OPTIONS = [
     [],
     ["--asymmetric", "--group-size", "32"],
@@ -31,13 +37,8 @@ OPTIONS = [
 @pytest.fixture(scope="module")
 def float_model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("float")
-    sizes = {
-        "hidden_size": HIDDEN,
-        "intermediate_size": 256,
-        "num_hidden_layers": 2,
-        "vocab_size": 64,
-    }
-    config = transformers.LlamaConfig(**sizes, num_attention_heads=3, tie_word_embeddings=True)
+    sizes = SMALL | {"num_hidden_layers": 2, "vocab_size": 64}
+    config = transformers.LlamaConfig(**sizes, tie_word_embeddings=True)
     torch.manual_seed(0)
     transformers.LlamaForCausalLM(config).bfloat16().save_pretrained(folder)
     return folder
@@ -86,6 +87,34 @@ def test_transformers_loads_it_through_the_package(written):
         assert torch.equal(model.get_submodule(name).weight, values.bfloat16())
 
 
+def renamed_model():
+    """transformers stores LLaVA's layers under other names than it loads them."""
+    vision = transformers.CLIPVisionConfig(**SMALL, image_size=28, patch_size=14)
+    text = transformers.LlamaConfig(**SMALL, vocab_size=64)
+    config = transformers.LlavaConfig(vision_config=vision, text_config=text)
+    return transformers.LlavaForConditionalGeneration(config)
+
+
+def model_with_a_tied_decoder():
+    return transformers.BertForMaskedLM(transformers.BertConfig(**SMALL, vocab_size=64))
+
+
+@pytest.mark.parametrize("command", ["quantize", "convert"])
+@pytest.mark.parametrize("make", [renamed_model, model_with_a_tied_decoder])
+def test_transformers_finds_layers_under_its_own_names(make, command, tmp_path):
+    torch.manual_seed(0)
+    source, ours, written = (str(tmp_path / name) for name in ("float", "ours", "written"))
+    (model := make().bfloat16().eval()).save_pretrained(source)
+    options = ["--bits", "8", "--skip", "q_proj" if make is renamed_model else "query"]
+    main(["quantize", source, ours, *options])
+    inputs = [source, written, *options] if command == "quantize" else [ours, written]
+    main([command, *inputs, "--to", "compressed-tensors"])
+    loaded, report = type(model).from_pretrained(written, output_loading_info=True)
+    assert not any(report.values())
+    tokens = torch.tensor([[1, 2, 3]])
+    assert_near(loaded(tokens).logits, model(tokens).logits.float(), 3e-2)
+
+
 def engine_config(folder):
     return vllm_process.configured(model_config=vllm_process.model_config(folder))
 
@@ -101,6 +130,19 @@ def test_vllm_loads_it_with_the_plugin(config, written, log):
     expected = torch.nn.functional.silu(x.float() @ gate.T) * (x.float() @ up.T) @ down.T
     assert is_taken(block.mlp.down_proj)
     assert_near(block.mlp(x), expected, 1e-2)
+
+
+def test_gpt2_is_for_vllm_and_says_so(config, tmp_path):
+    sizes = transformers.GPT2Config(n_embd=128, n_layer=1, n_head=2, activation_function="relu")
+    (model := transformers.GPT2LMHeadModel(sizes).bfloat16()).save_pretrained(tmp_path / "float")
+    folders = [str(tmp_path / name) for name in ("float", "written")]
+    with pytest.warns(UserWarning, match="transformers cannot load this model's Conv1D"):
+        main(["quantize", *folders, "--bits", "8", "--to", "compressed-tensors"])
+    with engine_config(folders[1]) as config:
+        layer = get_model(vllm_config=config).transformer.h[0].attn.c_proj
+    x = torch.randn(5, 128).bfloat16()
+    assert is_taken(layer)
+    assert_near(layer(x)[0], model.transformer.h[0].attn.c_proj(x).float(), 3e-2)
 
 
 def test_vllms_own_methods_load_every_tensor(config, written):

@@ -4,7 +4,7 @@ import json
 import math
 import warnings
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -22,10 +22,16 @@ _ACTIVATION_TENSORS = (".input_scale", ".input_zero_point")
 
 
 class CompressedTensorsWriter(CheckpointWriter):
-    """Keeps every value, and refuses a weight that the format cannot hold."""
+    """Keeps every value, and refuses a weight that the format cannot hold.
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    A reader matches the config against its own names for the layers, which `aliases` supplies.
+    """
+
+    def __init__(
+        self, *args: Any, aliases: Mapping[str, Sequence[str]] | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(*args, **kwargs)
+        self._aliases = aliases or {}
         if self.is_file:
             raise ValueError(f"{self.path}: compressed-tensors needs a folder, for its config.json")
         self._layers_by_scheme: dict[str, list[str]] = defaultdict(list)
@@ -74,16 +80,21 @@ class CompressedTensorsWriter(CheckpointWriter):
         groups = {}
         for index, (scheme, names) in enumerate(schemes):
             embeddings = [name for name in names if "embed" in name.rpartition(".")[2]]
-            targets = names if index else ["Linear", *embeddings]
+            targets = self._with_aliases(names if index else ["Linear", *embeddings])
             groups[f"group_{index}"] = {"targets": targets, **json.loads(scheme)}
+        left = sorted(self._float_layers.difference(*self._layers_by_scheme.values()))
         formats = {group["format"] for group in groups.values()}
         return {
             "quant_method": "compressed-tensors",
             "format": formats.pop() if len(formats) == 1 else "mixed-precision",
             "quantization_status": "compressed",
             "config_groups": groups,
-            "ignore": sorted(self._float_layers.difference(*self._layers_by_scheme.values())),
+            "ignore": self._with_aliases(left),
         }
+
+    def _with_aliases(self, names: Iterable[str]) -> list[str]:
+        every = (each for name in names for each in (name, *self._aliases.get(name, ())))
+        return list(dict.fromkeys(every))
 
 
 def _as_4_or_8_bits(plain: PlainWeight) -> PlainWeight:

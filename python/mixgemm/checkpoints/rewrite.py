@@ -8,7 +8,6 @@ from typing import Any
 from tqdm import tqdm
 
 from mixgemm.checkpoints.checkpoint import Checkpoint
-from mixgemm.checkpoints.compressed_tensors_writer import CompressedTensorsWriter
 from mixgemm.checkpoints.json_files import write_json
 from mixgemm.checkpoints.shards import INDEX_FILE, model_name, read_index
 from mixgemm.checkpoints.side_files import ADAPTER_CONFIG
@@ -19,15 +18,13 @@ from mixgemm.weights.weight import QuantizedWeight
 # Gives the named layers that are to replace a plain tensor, or none to keep the tensor.
 Quantizer = Callable[[StoredTensor], dict[str, QuantizedWeight]]
 
-WRITERS = {"mixgemm": CheckpointWriter, "compressed-tensors": CompressedTensorsWriter}
-
 
 def rewrite(
     source: Checkpoint,
     destination: Path,
     *,
     overwrite: bool,
-    to: str = "mixgemm",
+    open_writer: Callable[..., CheckpointWriter],
     quantizer: Quantizer | None = None,
 ) -> None:
     _check_source_survives(source, destination.expanduser())
@@ -49,7 +46,7 @@ def rewrite(
     work.sort(key=lambda entry: entry[0])
     total = sum(stored.nbytes for *_, stored in work)
     with (
-        WRITERS[to](destination, config=_config_of(source), overwrite=overwrite) as writer,
+        open_writer(destination, config=_config_of(source), overwrite=overwrite) as writer,
         tqdm(total=total, unit="B", unit_scale=True, leave=False) as progress,
     ):
         _copy_side_files(source, writer)

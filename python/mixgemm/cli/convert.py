@@ -6,8 +6,9 @@ The values, the config and the tokenizer are kept.
 import argparse
 from pathlib import Path
 
-from mixgemm.checkpoints.rewrite import WRITERS, rewrite
+from mixgemm.checkpoints.rewrite import rewrite
 from mixgemm.cli.sources import add_source_arguments, load_source
+from mixgemm.cli.writers import WRITERS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,5 +27,6 @@ def run(args: argparse.Namespace) -> None:
     source = load_source(args)
     if not source:
         raise ValueError(f"{args.source} has no quantized layers; use mixgemm quantize")
-    rewrite(source, args.destination, overwrite=args.overwrite, to=args.to)
+    writer = WRITERS[args.to](source)
+    rewrite(source, args.destination, overwrite=args.overwrite, open_writer=writer)
     print(f"wrote {args.destination} (quantized layers: {len(source)})")

@@ -18,6 +18,7 @@ from mixgemm.checkpoints.stored import StoredTensor
 from mixgemm.cli import convert, options
 from mixgemm.cli.roles import roles_of, without_skipped
 from mixgemm.cli.sources import load_source
+from mixgemm.cli.writers import WRITERS
 from mixgemm.ops.quantization import quantize
 from mixgemm.weights.weight import QuantizedWeight
 
@@ -103,7 +104,11 @@ def run(args: argparse.Namespace) -> None:
         return layers
 
     rewrite(
-        source, args.destination, overwrite=args.overwrite, to=args.to, quantizer=quantize_layer
+        source,
+        args.destination,
+        overwrite=args.overwrite,
+        open_writer=WRITERS[args.to](source),
+        quantizer=quantize_layer,
     )
     worst = max(errors, key=errors.__getitem__)
     mean = sum(errors.values()) / len(errors)

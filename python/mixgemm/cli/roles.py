@@ -22,19 +22,25 @@ _TRANSPOSED_MODELS = ("gpt2", "openai-gpt", "imagegpt")
 _TRANSPOSED_LAYERS = ("c_attn", "q_attn", "c_proj", "c_fc")
 
 
+def has_conv1d(source: Checkpoint) -> bool:
+    return source.config.get("model_type") in _TRANSPOSED_MODELS
+
+
+def can_ask_transformers(source: Checkpoint) -> bool:
+    is_installed = all(map(importlib.util.find_spec, ("torch", "transformers")))
+    return is_installed and "model_type" in source.config
+
+
 def _role_by_name(tensor: StoredTensor, source: Checkpoint) -> Role:
     layer = tensor.name.removesuffix(".weight")
     reason = next((reason for reason, names in _BY_NAME.items() if names.fullmatch(layer)), None)
-    has_conv1d = source.config.get("model_type") in _TRANSPOSED_MODELS
-    return Role(reason, (), has_conv1d and layer.endswith(_TRANSPOSED_LAYERS))
+    return Role(reason, (), has_conv1d(source) and layer.endswith(_TRANSPOSED_LAYERS))
 
 
 def roles_of(source: Checkpoint, holds_stacks: bool) -> dict[str, Role]:
     """Every float matrix or stack of the checkpoint."""
     known: dict[str, Role] = {}
-    if "model_type" in source.config and all(
-        map(importlib.util.find_spec, ("torch", "transformers"))
-    ):
+    if can_ask_transformers(source):
         from mixgemm.torch.skeleton import roles_in_model
 
         known = roles_in_model(source)

@@ -1,4 +1,4 @@
-"""What `quantize_model` would choose among a float checkpoint's tensors, without reading them."""
+"""What a checkpoint's tensors are to transformers' model, found without reading them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +17,7 @@ from mixgemm.torch.sources import model_class
 
 
 def roles_in_model(checkpoint: Checkpoint) -> dict[str, Role]:
-    """Empty if transformers cannot build the model. A checkpoint's own code is never run."""
+    """What `quantize_model` would choose. Empty if transformers cannot build the model."""
     if (model := _build(checkpoint)) is None:
         return {}
     choice = choose(model, OUTPUT_LAYER)
@@ -42,6 +42,23 @@ def roles_in_model(checkpoint: Checkpoint) -> dict[str, Role]:
     return roles
 
 
+def names_in_model(checkpoint: Checkpoint) -> dict[str, list[str]]:
+    """The modules that each stored layer fills: its own, and any tied to it."""
+    if (model := _build(checkpoint)) is None:
+        return {}
+    keys = [*checkpoint.tensors.stored, *(f"{name}.weight" for name in checkpoint.layers)]
+    conversions = conversions_for(model, get_model_conversion_mapping(model), keys)
+    stored = {conversion.target for conversion in conversions}
+    ties = {key: to for key, to in model.all_tied_weights_keys.items() if key not in stored}
+    names = {}
+    for conversion in conversions:
+        if conversion.converter is None and conversion.target.endswith(".weight"):
+            tied = (key for key, to in ties.items() if to == conversion.target)
+            modules = [key.removesuffix(".weight") for key in (conversion.target, *tied)]
+            names |= {key.removesuffix(".weight"): modules for key in conversion.sources}
+    return names
+
+
 def _transposes(model: Any, conversion: Conversion, shape: Sequence[int]) -> bool:
     """Some of transformers' transpositions leave alone a tensor that has the right shape."""
     if conversion.converter is None or not conversion.at_most_transposes:
@@ -51,6 +68,7 @@ def _transposes(model: Any, conversion: Conversion, shape: Sequence[int]) -> boo
 
 
 def _build(checkpoint: Checkpoint) -> Any:
+    """A checkpoint's own code is never run."""
     try:
         config = AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
         kind = model_class(config, trust_remote_code=False)
