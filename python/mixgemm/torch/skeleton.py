@@ -50,7 +50,7 @@ def names_in_model(checkpoint: Checkpoint) -> dict[str, list[str]]:
     conversions = conversions_for(model, get_model_conversion_mapping(model), keys)
     stored = {conversion.target for conversion in conversions}
     ties = {key: to for key, to in model.all_tied_weights_keys.items() if key not in stored}
-    names = {}
+    names: dict[str, list[str]] = {}
     for conversion in conversions:
         if conversion.converter is None and conversion.target.endswith(".weight"):
             tied = (key for key, to in ties.items() if to == conversion.target)

@@ -28,7 +28,8 @@ class FloatCopies(nn.ModuleDict):
 
 
 def install() -> None:
-    register_module_module_registration_hook(_exchange_copies)
+    # PyTorch documents that the hook may return a replacement, but annotates it as returning None.
+    register_module_module_registration_hook(_exchange_copies)  # type: ignore[arg-type]
 
 
 def _exchange_copies(owner: nn.Module, name: str, child: nn.Module | None) -> FloatCopies | None:
