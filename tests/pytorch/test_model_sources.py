@@ -1,7 +1,9 @@
 """Which files `from_pretrained` reads, with which options, and what it does with odd layers."""
 
+import importlib.metadata
 import json
 import shutil
+import sys
 
 import huggingface_hub
 import pytest
@@ -181,6 +183,21 @@ def test_the_command_skips_as_python_does(pattern, tmp_path):
     names = {name for name, module in model.named_modules() if isinstance(module, QuantLinear)}
     assert 0 < len(names) < 14
     assert set(mg.load(tmp_path / "out", device="cpu")) == names
+
+
+@pytest.mark.parametrize("to", ["mixgemm", "compressed-tensors"])
+@pytest.mark.parametrize("release", ["4.57.1", "5.2.0"])
+def test_the_command_does_without_an_old_transformers(release, to, tmp_path, monkeypatch):
+    tiny_model().save_pretrained(tmp_path / "float")
+    version = importlib.metadata.version
+    monkeypatch.setattr(
+        importlib.metadata,
+        "version",
+        lambda name: release if name == "transformers" else version(name),
+    )
+    monkeypatch.setitem(sys.modules, "mixgemm.torch.skeleton", None)  # Importing it now fails.
+    main(["quantize", str(tmp_path / "float"), str(tmp_path / "out"), "--to", to])
+    assert len(mg.load(tmp_path / "out", device="cpu")) == 14
 
 
 def test_the_command_names_the_stacks_of_an_unknown_model(tmp_path, capsys):

@@ -17,6 +17,7 @@ from mixgemm.weights.weight import QuantizedWeight
 
 # Gives the named layers that are to replace a plain tensor, or none to keep the tensor.
 Quantizer = Callable[[StoredTensor], dict[str, QuantizedWeight]]
+OpenWriter = Callable[..., CheckpointWriter]
 
 
 def rewrite(
@@ -24,7 +25,7 @@ def rewrite(
     destination: Path,
     *,
     overwrite: bool,
-    open_writer: Callable[..., CheckpointWriter],
+    open_writer: OpenWriter,
     quantizer: Quantizer | None = None,
 ) -> None:
     _check_source_survives(source, destination.expanduser())

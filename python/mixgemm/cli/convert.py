@@ -27,6 +27,6 @@ def run(args: argparse.Namespace) -> None:
     source = load_source(args)
     if not source:
         raise ValueError(f"{args.source} has no quantized layers; use mixgemm quantize")
-    writer = WRITERS[args.to](source)
-    rewrite(source, args.destination, overwrite=args.overwrite, open_writer=writer)
+    open_writer = WRITERS[args.to](source)
+    rewrite(source, args.destination, overwrite=args.overwrite, open_writer=open_writer)
     print(f"wrote {args.destination} (quantized layers: {len(source)})")

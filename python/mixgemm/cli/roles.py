@@ -1,5 +1,6 @@
 """Which of a float checkpoint's tensors `mixgemm quantize` takes, and why the others stay float."""
 
+import importlib.metadata
 import importlib.util
 import re
 
@@ -27,8 +28,13 @@ def has_conv1d(source: Checkpoint) -> bool:
 
 
 def can_ask_transformers(source: Checkpoint) -> bool:
+    """The commands work without it, so a release older than the `torch` extra's is passed over."""
     is_installed = all(map(importlib.util.find_spec, ("torch", "transformers")))
-    return is_installed and "model_type" in source.config
+    if not is_installed or "model_type" not in source.config:
+        return False
+    from packaging.version import Version  # transformers depends on it.
+
+    return Version(importlib.metadata.version("transformers")) >= Version("5.9")
 
 
 def _role_by_name(tensor: StoredTensor, source: Checkpoint) -> Role:

@@ -6,10 +6,9 @@ from functools import partial
 
 from mixgemm.checkpoints.checkpoint import Checkpoint
 from mixgemm.checkpoints.compressed_tensors_writer import CompressedTensorsWriter
+from mixgemm.checkpoints.rewrite import OpenWriter
 from mixgemm.checkpoints.writer import CheckpointWriter
 from mixgemm.cli.roles import can_ask_transformers, has_conv1d
-
-OpenWriter = Callable[..., CheckpointWriter]
 
 
 def _compressed_tensors(source: Checkpoint) -> OpenWriter:

@@ -17,7 +17,7 @@ def mxfp4(scheme: Any) -> Format:
 
 
 def padded_mxfp4(method: Any) -> Format:
-    """Newer releases of vLLM load compressed-tensors' experts as they do gpt-oss's."""
+    """vLLM 0.36 pads compressed-tensors' experts with zeros, as it does gpt-oss's."""
     return _mxfp4("weight_packed", pads_with_zeros=True)
 
 
