@@ -1,0 +1,37 @@
+// A warpgroup's accumulators, and the batches of wgmma instructions that add to them.
+#pragma once
+
+#include "arch/wgmma.cuh"
+#include "core/layout.h"
+
+namespace mixgemm {
+
+// The strips of each warp; the warpgroup's four warps take consecutive ones.
+template <class Config>
+inline constexpr int kWgmmaWarpStrips = Config::kWarpChannels / (4 * kStripChannels);
+
+template <class Config, class Cell = Float4>
+using WarpgroupAccumulators = Cell[kWgmmaWarpStrips<Config>][Config::kTokenTiles];
+
+// Starts the products of a batch of fragments, each 32 bytes further along the panel.
+template <class T, class Cell, int Batch, int Strips, int Tiles>
+__device__ inline void issue_batch(Cell (&accumulators)[Strips][Tiles],
+                                   Word4 (&weights)[Batch][Strips], uint64_t panel,
+                                   bool add = true) {
+  arch::pin(weights);
+  arch::wgmma_fence();
+#pragma unroll
+  for (int j = 0; j < Batch; ++j)
+#pragma unroll
+    for (int s = 0; s < Strips; ++s)
+      arch::wgmma<T>(accumulators[s], weights[j][s], panel + 2 * j, add || j > 0);
+  arch::wgmma_commit();
+}
+
+template <class Sums>
+__device__ inline void finish_products(Sums& accumulators) {
+  arch::wgmma_wait<0>();
+  arch::pin(accumulators);
+}
+
+}  // namespace mixgemm

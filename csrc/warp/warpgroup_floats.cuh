@@ -1,0 +1,59 @@
+// A warpgroup's product with 16-bit activations. Weights are unpacked in registers, as the A
+// operand, while the tensor cores work on the batch before.
+#pragma once
+
+#include "warp/dequantizer.cuh"
+#include "warp/stage_view.cuh"
+#include "warp/warpgroup_batch.cuh"
+
+namespace mixgemm {
+
+template <class Config, class Reader>
+__device__ inline void multiply_floats(WarpgroupAccumulators<Config>& accumulators, Reader& reader,
+                                       const PackedWeight& weight, int first_strip) {
+  constexpr int kStrips = kWgmmaWarpStrips<Config>, kAtoms = Config::kWarpDepth / kAtomDepth;
+  // Where registers allow, the next atom is loaded before this one is needed.
+  constexpr bool kLoadsAhead = kStrips == 1 && Config::kBits <= 4 && !Config::kFineGroups &&
+                               Config::kRegisters - Config::kWarpTokens / 2 > 72;
+  // Two batches are in registers at once. Each must keep the tensor cores busy for a wgmma's
+  // latency.
+  constexpr int kBatch = kStrips * Config::kWarpTokens > 32 ? 2 : 4;
+
+  Word4 batches[2][kBatch][kStrips];
+  StagedDequantizer<Config> dequantize[kStrips];
+#pragma unroll
+  for (int s = 0; s < kStrips; ++s) dequantize[s].start(weight, first_strip + s);
+#pragma unroll 1
+  for (; reader.has_stage(); reader.advance()) {
+    const WarpStage<Config>& stage = reader.stage();
+    AtomCodes<Config::kBits> atoms[kAtoms][kStrips];
+#pragma unroll
+    for (int atom = 0; atom < kAtoms; ++atom) {
+      if (atom == 0 || !kLoadsAhead) stage.load_codes(atoms[atom], atom);
+      if (kLoadsAhead && atom + 1 < kAtoms) stage.load_codes(atoms[atom + 1], atom + 1);
+      const uint64_t panel =
+          arch::panel_descriptor(stage.panel()) + atom * Config::kWarpTokens * kPanelBytes / 16;
+#pragma unroll
+      for (int step = 0; step < kAtomSteps; step += kBatch) {
+        auto& weights = batches[(atom * kAtomSteps + step) / kBatch % 2];
+#pragma unroll
+        for (int j = 0; j < kBatch; ++j) {
+          stage.enter_step(atom * kAtomSteps + step + j, dequantize);
+#pragma unroll
+          for (int s = 0; s < kStrips; ++s) weights[j][s] = dequantize[s](atoms[atom][s], step + j);
+        }
+        issue_batch<typename Config::Element>(accumulators, weights, panel + 2 * step);
+        // Across a branch, ptxas may reuse the registers that a pending wgmma has yet to read.
+        if (Config::Scales::kDecodedWithBranches && step + kBatch == kAtomSteps)
+          arch::wgmma_wait<0>();
+        else
+          arch::wgmma_wait<1>();
+        if (atom == 0 && step == 0) reader.release_previous();
+      }
+    }
+  }
+  finish_products(accumulators);
+  reader.release_previous();
+}
+
+}  // namespace mixgemm
