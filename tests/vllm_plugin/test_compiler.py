@@ -1,4 +1,6 @@
-"""The gate's fusion, under PyTorch's compiler and vLLM's pass manager, and the cache's key."""
+"""The plug-in's passes, under PyTorch's compiler and vLLM's pass manager, and the cache's key."""
+
+from functools import partial
 
 import pytest
 import torch
@@ -10,6 +12,7 @@ from vllm.compilation.decorators import support_torch_compile
 from vllm.config import CompilationConfig, CompilationMode
 from vllm.forward_context import set_forward_context
 from vllm.model_executor.layers.activation import GeluAndMul, SiluAndMul
+from vllm.model_executor.layers.layernorm import GemmaRMSNorm, RMSNorm
 from vllm_formats import FORMATS
 from vllm_integers import DTYPE
 from vllm_layers import HIDDEN, INNER, assert_near, build, loaded
@@ -35,29 +38,76 @@ class GatedProjection(torch.nn.Module):
         return SiluAndMul.forward_native(self.projection(x))
 
 
-def test_vllms_compiler_fuses_the_gate_for_any_number_of_tokens(config, monkeypatch, tmp_path):
+@pytest.fixture
+def compiling(config, monkeypatch, tmp_path):
+    """A configuration under which vLLM compiles the models that are built."""
     from vllm.compilation.passes.utility.fix_functionalization import FixFunctionalizationPass
-
-    from mixgemm.cpu import product
 
     monkeypatch.setenv("VLLM_CACHE_ROOT", str(tmp_path))
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
     # This pass looks up compiled ops that a CPU lacks.
     monkeypatch.setattr(FixFunctionalizationPass, "__call__", lambda *_: None)
+    compilation = CompilationConfig(
+        mode=CompilationMode.VLLM_COMPILE,
+        backend="inductor",
+        compile_sizes=[],
+        ir_enable_torch_wrap=True,
+    )
+    with vllm_process.configured(compilation_config=compilation) as config, torch.inference_mode():
+        yield config
+
+
+def test_vllms_compiler_fuses_the_gate_for_any_number_of_tokens(compiling, monkeypatch):
+    from mixgemm.cpu import product
+
     run, epilogues = product.run, []
     monkeypatch.setattr(
         product, "run", lambda call: epilogues.append((call.activation, call.gated)) or run(call)
     )
-    compilation = CompilationConfig(
-        mode=CompilationMode.VLLM_COMPILE, backend="inductor", compile_sizes=[]
-    )
-    with vllm_process.configured(compilation_config=compilation) as config, torch.inference_mode():
-        model = GatedProjection(vllm_config=config)
-        for tokens in (17, 3, 1):
-            x = torch.randn(tokens, HIDDEN).to(DTYPE)
-            with set_forward_context(None, config):
-                assert_near(model(x), SiluAndMul.forward_native(x.float() @ model.values.T))
+    model = GatedProjection(vllm_config=compiling)
+    for tokens in (17, 3, 1):
+        x = torch.randn(tokens, HIDDEN).to(DTYPE)
+        with set_forward_context(None, compiling):
+            assert_near(model(x), SiluAndMul.forward_native(x.float() @ model.values.T))
     assert epilogues == [("silu", True)] * 3
+
+
+@support_torch_compile
+class NormedProjection(torch.nn.Module):
+    def __init__(self, *, vllm_config, prefix="", make_norm, between):
+        super().__init__()
+        self.projection, self.between = loaded(W4A16)[0], between
+        self.norm = make_norm(INNER).to(DTYPE)
+        self.norm.weight.data.uniform_(0.5, 2)
+
+    def forward(self, x: torch.Tensor, residual: torch.Tensor):
+        return self.norm(self.between(self.projection(x)), residual)
+
+
+@pytest.mark.parametrize(
+    ("make_norm", "between", "calls_of_ours"),
+    [
+        (RMSNorm, lambda y: y, 1),
+        (RMSNorm, lambda y: y * 3, 0),
+        (GemmaRMSNorm, lambda y: y, 0),
+        (partial(RMSNorm, var_hidden_size=HALF), lambda y: y, 0),
+    ],
+)
+def test_only_a_plain_norm_straight_after_a_product_is_ours(
+    compiling, make_norm, between, calls_of_ours
+):
+    model = NormedProjection(vllm_config=compiling, make_norm=make_norm, between=between)
+    for tokens in (17, 1):
+        x, residual = (torch.randn(tokens, width).to(DTYPE) for width in (HIDDEN, INNER))
+        expected = model.forward(x, residual.clone())
+        with set_forward_context(None, compiling):
+            model(x, residual.clone())
+            with torch.profiler.profile() as trace:
+                results = model(x, residual)
+        names = [event.name for event in trace.events()]
+        assert names.count("mixgemm_internal::add_rms_norm") == calls_of_ours
+        for result, wanted in zip(results, expected, strict=True):
+            assert_near(result.float(), wanted.float(), 1e-2)
 
 
 def gelu(approximate):

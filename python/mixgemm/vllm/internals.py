@@ -6,8 +6,8 @@ Imports are inside the functions, so that a process pays only for those that it 
 import importlib
 import inspect
 import sys
-from collections.abc import Callable, Iterator
-from functools import wraps
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial, wraps
 from types import MethodType
 from typing import Any
 
@@ -147,18 +147,31 @@ def keep_loading_through(layer: Any, method: Any) -> None:
     layer.weight_loader = MethodType(weight_loader, layer)
 
 
-def add_compiler_pass(rewrite: Callable[[Any], None]) -> None:
-    """Runs `rewrite` after vLLM's own passes on the model being built, unless the user has one."""
+def add_compiler_passes(*rewrites: Callable[[Any], None]) -> None:
+    """Runs them after vLLM's own passes on the model being built, unless the user has a pass."""
     from vllm.compilation.passes.inductor_pass import CallableInductorPass
     from vllm.config import get_current_vllm_config
     from vllm.platforms import current_platform
 
     options = get_current_vllm_config().compilation_config.inductor_compile_config
     if current_platform.pass_key not in options:
-        source = CallableInductorPass.hash_source(
-            inspect.getsource(sys.modules[rewrite.__module__])
-        )
-        options[current_platform.pass_key] = CallableInductorPass(rewrite, source)
+        sources = (inspect.getsource(sys.modules[rewrite.__module__]) for rewrite in rewrites)
+        key = CallableInductorPass.hash_source(*sources)
+        options[current_platform.pass_key] = CallableInductorPass(partial(_apply, rewrites), key)
+
+
+def _apply(rewrites: Iterable[Callable[[Any], None]], graph: Any) -> None:
+    for rewrite in rewrites:
+        rewrite(graph)
+
+
+def residual_norms(graph: Any) -> Iterator[tuple[Any, tuple[Any, ...]]]:
+    """Each plain RMSNorm of a sum, with its x, residual, gains and epsilon."""
+    for node in graph.nodes:
+        if str(node.target) == "vllm_ir.fused_add_rms_norm.default" and not node.kwargs:
+            operands, options = node.args[:4], node.args[4:]
+            if None not in operands and all(option is None for option in options):
+                yield node, operands
 
 
 class MixgemmPlaceholderKernel:

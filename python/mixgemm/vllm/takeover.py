@@ -13,6 +13,7 @@ from mixgemm.vllm.formats import Unsupported, format_of
 from mixgemm.vllm.gate_fusion import fuse_gates
 from mixgemm.vllm.linear import MixgemmLinearMethod
 from mixgemm.vllm.method import PackedMethod
+from mixgemm.vllm.norm_fusion import replace_norms
 
 _logger = logging.getLogger("vllm.mixgemm")
 
@@ -29,7 +30,7 @@ def _watch(is_requested: bool, layer: Any, method: Any) -> None:
     try:
         if obstacle := internals.engine_obstacle():
             raise Unsupported(obstacle)
-        internals.add_compiler_pass(fuse_gates)
+        internals.add_compiler_passes(fuse_gates, replace_norms)
         if isinstance(method, internals.experts_method_base()):
             internals.keep_loading_through(layer, method)
         repack = method.process_weights_after_loading
