@@ -15,9 +15,24 @@ __device__ inline uint32_t mask_and_flip(uint32_t value, uint32_t mask, uint32_t
   return result;
 }
 
+// The bits of `inside` where the mask is set, and elsewhere those of `outside`. The compiler would
+// merge a plain expression into the masks that follow it, and compute it again for each.
+__device__ inline uint32_t select_bits(uint32_t inside, uint32_t outside, uint32_t mask) {
+  uint32_t result;
+  asm("lop3.b32 %0, %1, %2, %3, 0xe4;" : "=r"(result) : "r"(inside), "r"(outside), "r"(mask));
+  return result;
+}
+
 // Byte i of the result is byte (digit i of the selector, 0 to 7) of high:low.
 __device__ inline uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selector) {
   return __byte_perm(low, high, selector);
+}
+
+// permute_bytes for a selector that is not constant. Its four lowest digits must be under 8.
+__device__ inline uint32_t look_up_bytes(uint32_t low, uint32_t high, uint32_t selector) {
+  uint32_t bytes;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(selector));
+  return bytes;
 }
 
 // Two of the word's signed bytes, each extended to 16 bits. Bit 3 of a selector copies the sign.
@@ -46,6 +61,9 @@ __device__ inline float add(float a, float b) { return __fadd_rn(a, b); }
 __device__ inline float multiply(float a, float b) { return __fmul_rn(a, b); }
 __device__ inline float divide(float a, float b) { return __fdiv_rn(a, b); }
 __device__ inline float multiply_add(float a, float b, float c) { return __fmaf_rn(a, b, c); }
+
+// Clamps to [0, 1], and takes NaN to 0. It is a free modifier of the instruction before it.
+__device__ inline float saturate(float value) { return __saturatef(value); }
 
 __device__ inline float add_rounding_down(float a, float b) { return __fadd_rd(a, b); }
 

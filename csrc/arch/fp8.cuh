@@ -36,16 +36,20 @@ __device__ inline uint32_t pack_e4m3_pair(float first, float second) {
 #endif
 }
 
-// The two lowest bytes as a pair of Half, exactly. Neither may be NaN.
-__device__ inline uint32_t e4m3_to_half_pair(uint32_t codes) {
+// The word's lower (0) or upper (1) two bytes as a pair of Half, exactly. Neither may be NaN.
+__device__ inline uint32_t e4m3_to_half_pair(uint32_t codes, int half = 0) {
 #if __CUDA_ARCH__ >= 890
+  // cvt can read either half of a register, but ptxas sees that only in a move, not in a shift.
+  uint16_t lower, upper;
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(lower), "=h"(upper) : "r"(codes));
   uint32_t pair;
-  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(static_cast<uint16_t>(codes)));
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(half ? upper : lower));
   return pair;
 #else
   // With its fields moved to a float16's places, a code is 2^8 too small.
   constexpr uint32_t kFields = 0xbf80bf80, kTwoToTheEighth = 0x5c005c00;
-  return multiply_pairs<Half>(extend_bytes(codes, 0, 1) << 7 & kFields, kTwoToTheEighth);
+  const uint32_t extended = extend_bytes(codes, 2 * half, 2 * half + 1);
+  return multiply_pairs<Half>(extended << 7 & kFields, kTwoToTheEighth);
 #endif
 }
 

@@ -28,6 +28,17 @@ __device__ inline Float2 unpack_pair(uint32_t pair) {
   return values;
 }
 
+// The low (0) or high (1) half of a pair, in both halves. Unlike a prmt, this costs nothing: ptxas
+// folds it into the operand of a multiply-add.
+__device__ inline uint32_t broadcast_half(uint32_t pair, int half) {
+  uint32_t both;
+  if (half)
+    asm("{.reg .b16 a, b; mov.b32 {a, b}, %1; mov.b32 %0, {b, b};}" : "=r"(both) : "r"(pair));
+  else
+    asm("{.reg .b16 a, b; mov.b32 {a, b}, %1; mov.b32 %0, {a, a};}" : "=r"(both) : "r"(pair));
+  return both;
+}
+
 template <class T>
 __device__ inline uint32_t multiply_add_pairs(uint32_t a, uint32_t b, uint32_t c) {
   uint32_t result;

@@ -66,6 +66,15 @@ __device__ inline void tma_store(const TensorMap& map, int x, int y, int z, cons
       : "memory");
 }
 
+__device__ inline void tma_store(const TensorMap& map, int x, int y, int z, int w,
+                                 const void* from) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];"
+      " cp.async.bulk.commit_group;" ::"l"(&map),
+      "r"(x), "r"(y), "r"(z), "r"(w), "r"(shared_address(from))
+      : "memory");
+}
+
 // Waits until this thread's TMA stores have read their shared memory, which may then be reused.
 __device__ inline void wait_for_tma_store_reads() {
   asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");

@@ -61,6 +61,17 @@ __device__ inline void sync_threads(int barrier, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
+// The same barrier, which also tells whether the condition holds in all of those threads.
+__device__ inline bool sync_threads_and(int barrier, int threads, bool condition) {
+  uint32_t all;
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %3, 0; bar.red.and.pred p, %1, %2, p; selp.u32 %0, 1, 0, p;}"
+      : "=r"(all)
+      : "r"(barrier), "r"(threads), "r"(condition ? 1 : 0)
+      : "memory");
+  return all;
+}
+
 // Inline PTX must spell out every accumulator, so each width extends the lists of the one before.
 // clang-format off
 #define MIXGEMM_ONE(C, i) C(d[i][0]), C(d[i][1]), C(d[i][2]), C(d[i][3])
@@ -78,8 +89,8 @@ __device__ inline void sync_threads(int barrier, int threads) {
 #define MIXGEMM_REGS_128 MIXGEMM_REGS_112 ", %56, %57, %58, %59, %60, %61, %62, %63"
 #define MIXGEMM_REGS_144 MIXGEMM_REGS_128 ", %64, %65, %66, %67, %68, %69, %70, %71"
 #define MIXGEMM_REGS_160 MIXGEMM_REGS_144 ", %72, %73, %74, %75, %76, %77, %78, %79"
-#define MIXGEMM_REGS_192 MIXGEMM_REGS_160 ", %80, %81, %82, %83, %84, %85, %86, %87" \
-  ", %88, %89, %90, %91, %92, %93, %94, %95"
+#define MIXGEMM_REGS_176 MIXGEMM_REGS_160 ", %80, %81, %82, %83, %84, %85, %86, %87"
+#define MIXGEMM_REGS_192 MIXGEMM_REGS_176 ", %88, %89, %90, %91, %92, %93, %94, %95"
 #define MIXGEMM_REGS_224 MIXGEMM_REGS_192 ", %96, %97, %98, %99, %100, %101, %102, %103" \
   ", %104, %105, %106, %107, %108, %109, %110, %111"
 #define MIXGEMM_REGS_256 MIXGEMM_REGS_224 ", %112, %113, %114, %115, %116, %117, %118, %119" \
@@ -97,7 +108,8 @@ __device__ inline void sync_threads(int barrier, int threads) {
 #define MIXGEMM_TILES_128(C) MIXGEMM_TILES_112(C), MIXGEMM_TWO(C, 14)
 #define MIXGEMM_TILES_144(C) MIXGEMM_TILES_128(C), MIXGEMM_TWO(C, 16)
 #define MIXGEMM_TILES_160(C) MIXGEMM_TILES_144(C), MIXGEMM_TWO(C, 18)
-#define MIXGEMM_TILES_192(C) MIXGEMM_TILES_160(C), MIXGEMM_TWO(C, 20), MIXGEMM_TWO(C, 22)
+#define MIXGEMM_TILES_176(C) MIXGEMM_TILES_160(C), MIXGEMM_TWO(C, 20)
+#define MIXGEMM_TILES_192(C) MIXGEMM_TILES_176(C), MIXGEMM_TWO(C, 22)
 #define MIXGEMM_TILES_224(C) MIXGEMM_TILES_192(C), MIXGEMM_TWO(C, 24), MIXGEMM_TWO(C, 26)
 #define MIXGEMM_TILES_256(C) MIXGEMM_TILES_224(C), MIXGEMM_TWO(C, 28), MIXGEMM_TWO(C, 30)
 
@@ -137,6 +149,7 @@ MIXGEMM_WGMMA(112, "{%56, %57, %58, %59}, %60", "%61")
 MIXGEMM_WGMMA(128, "{%64, %65, %66, %67}, %68", "%69")
 MIXGEMM_WGMMA(144, "{%72, %73, %74, %75}, %76", "%77")
 MIXGEMM_WGMMA(160, "{%80, %81, %82, %83}, %84", "%85")
+MIXGEMM_WGMMA(176, "{%88, %89, %90, %91}, %92", "%93")
 MIXGEMM_WGMMA(192, "{%96, %97, %98, %99}, %100", "%101")
 MIXGEMM_WGMMA(224, "{%112, %113, %114, %115}, %116", "%117")
 MIXGEMM_WGMMA(256, "{%128, %129, %130, %131}, %132", "%133")

@@ -12,8 +12,6 @@ struct AffineScales : ScalesTraits {
   static constexpr int kMinGroupDepth = kStepDepth;
   static constexpr int kMaxRecordBytes = 3 * kStripChannels * sizeof(float);
   static constexpr bool kHasOffsets = true;
-  static constexpr bool kDecodedOncePerQuad = true;
-  static constexpr bool kDecodedWithBranches = true;
 
   static constexpr bool accepts(const PackedWeight& weight) {
     return weight.group_size > 0 && weight.format.kind == RecordKind::kPlanes;
@@ -22,6 +20,8 @@ struct AffineScales : ScalesTraits {
   // A quad's pair of channels in one record, as raw bits.
   class Record {
    public:
+    static constexpr bool kHasZeros = true, kHasOffsets = true;
+
     __device__ void load(const uint8_t* record, const RecordFormat& format, int /*step*/) {
       scales_ = zeros_ = offsets_ = {};
       if (format.is_compact()) [[likely]] {
@@ -49,10 +49,6 @@ struct AffineScales : ScalesTraits {
       return floats(offsets_, format.offsets, 0);
     }
 
-    static constexpr bool has_only_whole_zeros(const RecordFormat& format) {
-      return format.has_only_whole_zeros();
-    }
-
    private:
     using Bits = Vector<uint32_t, 2>;
 
@@ -74,7 +70,7 @@ struct AffineScales : ScalesTraits {
   };
 
   template <class Code, class T>
-  using Dequantizer = OffsetDequantizer<Record, Code, T>;
+  using Dequantizer = OffsetDequantizer<Record, float, Code, T>;
 };
 
 }  // namespace mixgemm

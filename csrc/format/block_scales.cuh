@@ -8,7 +8,6 @@ namespace mixgemm {
 struct BlockScales : ScalesTraits {
   static constexpr int kMinGroupDepth = kChunkDepth;
   static constexpr int kMaxRecordBytes = kBlockRecordBytes;
-  static constexpr bool kFloat32Scales = true;
 
   static constexpr bool accepts(const PackedWeight& weight) {
     return weight.format.kind == RecordKind::kBlock;

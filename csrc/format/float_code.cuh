@@ -22,13 +22,23 @@ struct RawFloats {
     return arch::extend_bytes(word, first, second) << kShift & kMask;
   }
 
-  // The low or the high nibbles of bytes 0 and 2. One multiplication makes two copies of each, one
-  // placed for the sign and one for the rest. In a float16 they would overlap.
-  __device__ static uint32_t from_nibbles(uint32_t word, int high) {
-    const uint32_t nibbles = word & (high ? kEvenHighNibbles : kEvenLowNibbles);
-    if constexpr (!kHalf) return nibbles * ((1 << 12 | 1 << kShift) >> 4 * high) & kMask;
-    const uint32_t magnitudes = nibbles << (kShift - 4 * high) & kMask & ~kSignBits;
-    return magnitudes | (nibbles << (12 - 4 * high) & kSignBits);
+  // Nibble i of both halves of the word gives pair i. T has its sign further from the other three
+  // bits than a code has, so two shifted copies are merged. One merge serves two nibbles, which are
+  // chosen so that their fields do not collide.
+  __device__ static Word4 from_nibbles(uint32_t word) {
+    constexpr int kApart = kHalf ? 2 : 1;
+    constexpr uint32_t kMagnitudes = kMask & ~kSignBits;
+    Word4 pairs;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const int upper = i ? 3 : kApart, shift = kShift - 4 * upper;
+      const uint32_t merged =
+          arch::select_bits(shift < 0 ? word >> -shift : word << shift, word << (12 - 4 * upper),
+                            kMagnitudes | kMagnitudes >> 4 * kApart);
+      pairs[upper] = merged & kMask;
+      pairs[upper - kApart] = merged << 4 * kApart & kMask;
+    }
+    return pairs;
   }
 };
 
@@ -48,16 +58,13 @@ class FloatCodeToFloat {
 
   // The A operand of the atom's MMA number j, before a multiplication by its scale.
   __device__ Word4 for_scaling(const Codes& codes, int j) const {
-    Word4 fragment;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const uint32_t word = codes.word(j, i % 2);
-      if constexpr (Codes::kNibbles)
-        fragment[i] = Raw::from_nibbles(word >> 8 * (i / 2), i % 2);
-      else
-        fragment[i] = Raw::from_bytes(word, i / 2, i / 2 + 2);
+    if constexpr (Codes::kNibbles) {
+      return Raw::from_nibbles(codes.word(j, 0));
+    } else {
+      const uint32_t lower = codes.word(j, 0), upper = codes.word(j, 1);
+      return {Raw::from_bytes(lower, 0, 2), Raw::from_bytes(upper, 0, 2),
+              Raw::from_bytes(lower, 1, 3), Raw::from_bytes(upper, 1, 3)};
     }
-    return fragment;
   }
 
   __device__ Word4 operator()(const Codes& codes, int j) const {

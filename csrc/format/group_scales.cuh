@@ -1,8 +1,8 @@
 // A scale for each group of columns, with or without an integer zero point.
 #pragma once
 
+#include "format/ratio_dequantizer.cuh"
 #include "format/scales_traits.h"
-#include "format/scaling_dequantizer.cuh"
 
 namespace mixgemm {
 
@@ -14,8 +14,6 @@ struct GroupScales : ScalesTraits {
   static constexpr int kMaxRecordBytes = kStripChannels * (sizeof(Scale) + Zeros);
   static constexpr bool kGroupsDivideAtoms = Depth == kSmallGroupDepth;
   static constexpr bool kHasZeroBytes = Zeros;
-  static constexpr bool kFloat32Scales = sizeof(Scale) == 4;
-  static constexpr bool kDecodedOncePerQuad = Depth == kStepDepth && !Zeros;
 
   static constexpr bool accepts(const PackedWeight& weight) {
     const RecordFormat format{kScalarOf<Scale>, Zeros ? Scalar::kUint8 : Scalar::kNone};
@@ -45,7 +43,7 @@ struct GroupScales : ScalesTraits {
   };
 
   template <class Code, class T>
-  using Dequantizer = ScalingDequantizer<GroupScales, Scale, Code, T>;
+  using Dequantizer = DequantizerOfScales<GroupScales, Scale, Code, T>;
 };
 
 // bfloat16 scales that are all under 2 in magnitude, for bfloat16 input and integer codes. The
@@ -61,8 +59,12 @@ struct GroupScalesUnderTwo : GroupScales<kChunkDepth, Bfloat16> {
 
     __device__ void start(const PackedWeight&, int /*strip*/) {}
 
-    __device__ void set_group(const Record& record, const RecordFormat&) {
-      this->set_scales_under_two(record.scale_bits[0]);
+    __device__ GroupTerms<1> terms_of(const Record& record, const RecordFormat&) const {
+      return {record.scale_bits[0]};
+    }
+
+    __device__ void set_terms(const GroupTerms<1>& terms) {
+      this->set_scales_under_two(terms.pairs[0]);
     }
   };
 };

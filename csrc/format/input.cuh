@@ -72,7 +72,18 @@ struct E4m3Input : QuantizedInput<E4m3, Scaling, Fused> {
     for (int i = 0; i < 2; ++i) {
       const uint32_t by_pairs = arch::permute_bytes(i ? b1 : b0, 0, 0x3120);
       arch::mma<Half>(into, a[i], arch::e4m3_to_half_pair(by_pairs),
-                      arch::e4m3_to_half_pair(by_pairs >> 16));
+                      arch::e4m3_to_half_pair(by_pairs, 1));
+    }
+  }
+
+  // The same for E4M3 weights. Both operands pair their columns alike, so neither is permuted.
+  __device__ static void mma(Accumulators& into, const Word4& a, uint32_t b0, uint32_t b1) {
+    const auto pair = [](uint32_t word, int i) { return arch::e4m3_to_half_pair(word, i); };
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const uint32_t lower = a[2 * i], upper = a[2 * i + 1], b = i ? b1 : b0;
+      arch::mma<Half>(into, {pair(lower, 0), pair(upper, 0), pair(lower, 1), pair(upper, 1)},
+                      pair(b, 0), pair(b, 1));
     }
   }
 };

@@ -26,30 +26,40 @@ class IntToFloat {
   // The zero points that keep code - zero exact in bfloat16's eight significant bits.
   static constexpr float kMinZero = (1 << Bits) - 256, kMaxZero = 255;
 
-  __device__ IntToFloat() { set_zero_bytes(0x0101 * kMiddle); }
+  static constexpr uint32_t kMiddleBytes = 0x0101 * kMiddle;
 
-  // The lower channel's zero point in byte 0, and the upper one's in byte 1.
-  __device__ void set_zero_bytes(uint32_t zeros) {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const uint32_t zero = arch::permute_bytes(zeros, 0, half ? 0x4141 : 0x4040);
-      if constexpr (!kHalf)
-        addends_[half] = arch::multiply_pairs<T>(zero, kSignBits | power_of_two<T>(127));
-      else if (is_high_nibble(half))
-        addends_[half] = 16 * zero + (kSignBits | power_of_two<T>(6));
-      else
-        addends_[half] = zero + (kSignBits | power_of_two<T>(10));
-    }
+  __device__ IntToFloat() { set_addends(addends_for({-kMiddle / kUnit, -kMiddle / kUnit})); }
+
+  // What set_addends takes for the lower channel's zero point in byte 0 and the upper one's in 1.
+  __device__ static uint32_t addends_for_bytes(uint32_t zeros) {
+    if constexpr (!kHalf)
+      return arch::multiply_pairs<T>(arch::permute_bytes(zeros, 0, 0x4140),
+                                     kSignBits | power_of_two<T>(127));
+    constexpr uint32_t kBases = kSignBits | side_by_side<T>(10, kNibbles ? 6 : 10);
+    return arch::permute_bytes(zeros, kNibbles ? zeros << 4 : zeros, 0x2520) + kBases;
   }
 
-  // What set_addends takes for whole-number zero points of the lower and the upper channel.
-  __device__ static uint32_t addends_for(const Float2& zeros) {
-    constexpr float kLower = kHalf ? 1024 : 0, kUpper = kHalf && kNibbles ? 64 : kLower;
-    return arch::pack_pair<T>((zeros[0] + kLower) / -kUnit, (zeros[1] + kUpper) / -kUnit);
+  // The same for whole-number zero points that are given as -zero / kUnit.
+  __device__ static uint32_t addends_for(const Float2& negated_zeros) {
+    if constexpr (!kHalf) return arch::pack_pair<T>(negated_zeros[0], negated_zeros[1]);
+    return arch::pack_pair<T>(negated_zeros[0] - 1024, negated_zeros[1] - (kNibbles ? 64 : 1024));
   }
 
   __device__ void set_addends(uint32_t pair) {
-    addends_[0] = broadcast_half(pair, 0), addends_[1] = broadcast_half(pair, 1);
+    addends_[0] = arch::broadcast_half(pair, 0), addends_[1] = arch::broadcast_half(pair, 1);
+  }
+
+  // For bfloat16: the gains and the addends that give (code - zero) * multiplier / 2^133. The
+  // multipliers must be short enough for their products with the zero points to be exact.
+  __device__ static GroupTerms<2> terms_for(uint32_t multipliers, uint32_t zero_bytes) {
+    static_assert(!kHalf && Bits < 8);
+    const uint32_t zeros = arch::permute_bytes(zero_bytes, kSignBits, 0x5150);
+    return {kNibbles ? arch::multiply_pairs<T>(multipliers, side_by_side<T>(0, -4)) : multipliers,
+            arch::multiply_pairs<T>(multipliers, zeros)};
+  }
+
+  __device__ void set_gains(uint32_t pair) {
+    gains_[0] = arch::broadcast_half(pair, 0), gains_[1] = arch::broadcast_half(pair, 1);
   }
 
   // For bfloat16 and the middle zero point, the same multiply-add can apply a scale under 2. Both
@@ -59,7 +69,7 @@ class IntToFloat {
     constexpr uint32_t kMinusMiddle = kSignBits | power_of_two<T>(Bits - 1 - 6);  // over kUnit
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const uint32_t scale = broadcast_half(scales, half);
+      const uint32_t scale = arch::broadcast_half(scales, half);
       gains_[half] = arch::multiply_pairs<T>(scale, gain(half));
       addends_[half] = arch::multiply_pairs<T>(scale, kMinusMiddle);
     }
@@ -67,15 +77,11 @@ class IntToFloat {
 
   // The A operand of the atom's MMA number j.
   __device__ Word4 operator()(const AtomCodes<Bits>& codes, int j) const {
-    constexpr uint32_t kSignedToUnsigned = Bits == 8 ? 0x00800080 : 0;
-    constexpr uint32_t kFlip = (kHalf ? power_of_two<T>(10) : 0) | kSignedToUnsigned;
     Word4 fragment;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int half = i % 2;
-      const uint32_t word = codes.word(j, half) >> 8 * (i / 2);
-      const uint32_t mask = !kNibbles ? kEvenBytes : half ? kEvenHighNibbles : kEvenLowNibbles;
-      fragment[i] = arch::multiply_add_pairs<T>(arch::mask_and_flip(word, mask, kFlip),
+      fragment[i] = arch::multiply_add_pairs<T>(raw_pair(codes.word(j, half), half, i / 2),
                                                 gains_[half], addends_[half]);
     }
     return fragment;
@@ -87,6 +93,15 @@ class IntToFloat {
 
  private:
   static constexpr bool is_high_nibble(int half) { return kNibbles && half == 1; }
+
+  // The codes in a word's even or odd bytes, each in the low bits of a T.
+  __device__ static uint32_t raw_pair(uint32_t word, int half, int odd) {
+    constexpr uint32_t kExponents = kHalf ? power_of_two<T>(10) : 0;
+    constexpr uint32_t kSignedToUnsigned = Bits == 8 ? 0x00800080 : 0;
+    if (!kNibbles && Bits < 8 && odd) return arch::permute_bytes(word, kExponents, 0x5351);
+    const uint32_t mask = !kNibbles ? kEvenBytes : half ? kEvenHighNibbles : kEvenLowNibbles;
+    return arch::mask_and_flip(word >> 8 * odd, mask, kExponents | kSignedToUnsigned);
+  }
 
   // A high nibble is left in place, where it counts 16 times too much.
   static constexpr uint32_t gain(int half) {
@@ -130,7 +145,7 @@ class IntToInt8 {
 
 // Gives (code - zero) / kUnit as E4m3, exactly. E4m3's subnormals and first binade count evenly
 // from 0 to 15, so the difference only has to be written as a sign and a magnitude.
-template <int Bits>
+template <int Bits, bool HasZeros>
 class IntToE4m3 {
   static_assert(Bits <= 4, "E4m3 has four significant bits");
 
@@ -145,6 +160,7 @@ class IntToE4m3 {
   // Both differences are taken around 128, where no byte borrows from its neighbour. The one that
   // reaches 128 holds the magnitude, and for a code below its zero point the sign too.
   __device__ uint32_t operator()(const AtomCodes<Bits>& codes, int j, int half) const {
+    if constexpr (Bits == 4 && !HasZeros) return around_eight(codes.word(j, half), half);
     const uint32_t bytes = codes.word(j, half) >> 4 * half & kLowNibbles;
     const uint32_t below = (kByteSigns + zeros_[half]) - bytes;
     const uint32_t above = (kByteSigns - zeros_[half]) + bytes;
@@ -154,6 +170,16 @@ class IntToE4m3 {
 
  private:
   static constexpr uint32_t kMiddle = 0x01010101u << (Bits - 1);
+
+  // With a zero point of 8, a code's top bit is the opposite of its sign. So all eight nibbles are
+  // negated at once, where they must be, and both channels share that work.
+  __device__ static uint32_t around_eight(uint32_t word, int half) {
+    constexpr uint32_t kTopBits = 0x88888888;
+    const uint32_t signs = arch::mask_and_flip(word, kTopBits, kTopBits), ones = signs >> 3;
+    const uint32_t magnitudes = arch::mask_and_flip(word, ~kTopBits, signs - ones) + ones;
+    return half ? arch::select_bits(magnitudes >> 4, signs, kLowNibbles)
+                : arch::select_bits(magnitudes, signs << 4, kLowNibbles);
+  }
 
   uint32_t zeros_[2] = {kMiddle, kMiddle};
 };
@@ -167,8 +193,8 @@ struct Int {
   using ToFloat = IntToFloat<T, Bits>;
 
   template <class Element, bool HasZeros>
-  using ToBytes =
-      Select<kScalarOf<Element> == Scalar::kE4m3, IntToE4m3<Bits>, IntToInt8<Bits, HasZeros>>;
+  using ToBytes = Select<kScalarOf<Element> == Scalar::kE4m3, IntToE4m3<Bits, HasZeros>,
+                         IntToInt8<Bits, HasZeros>>;
 };
 
 }  // namespace mixgemm

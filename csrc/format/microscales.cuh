@@ -4,6 +4,7 @@
 #pragma once
 
 #include "format/float_code.cuh"
+#include "format/folded_exponents.cuh"
 #include "format/scales_traits.h"
 #include "format/scaling_dequantizer.cuh"
 
@@ -31,6 +32,8 @@ struct ByteScales : ScalesTraits {
 // The packer has shifted each channel's exponents so that the largest is kTopExponentByte.
 struct E8m0Scales : ByteScales<32, Scalar::kE8m0> {
   static constexpr bool kRelativeToChannel = true;
+  static constexpr bool kPowersOfTwo = true;
+  using Folded = FoldedExponents;
 
   struct Record : ByteScales::Record {
     __device__ Float2 scales(const RecordFormat&) const {
@@ -52,21 +55,29 @@ struct E8m0Scales : ByteScales<32, Scalar::kE8m0> {
 
     // The byte is a bfloat16's exponent field. A float16 has no room for the smallest of them, so
     // there it goes through a conversion, which rounds those to zero.
-    __device__ void set_group(const Record& record, const RecordFormat&) {
+    __device__ GroupTerms<1> terms_of(const Record& record, const RecordFormat&) const {
       const uint32_t pair = arch::permute_bytes(record.bytes, 0, 0x4140) << 7;
       if constexpr (kHalf) {
         const Float2 scales = arch::unpack_pair<Bfloat16>(
             arch::multiply_pairs<Bfloat16>(pair, power_of_two<Bfloat16>(kTopExponent - 127)));
-        this->set_terms({arch::pack_pair<Half>(scales[0], scales[1])});
+        return {arch::pack_pair<Half>(scales[0], scales[1])};
       } else {
-        this->set_terms({pair});
+        return {pair};
       }
     }
   };
 };
 
 struct E4m3Scales : ByteScales<16, Scalar::kE4m3> {
-  static constexpr bool kDecodedOncePerQuad = true;
+  static constexpr bool kRelativeToChannel = true;
+
+  struct Record : ByteScales::Record {
+    __device__ Float2 scales(const RecordFormat&) const {
+      using Raw = RawFloats<Half, 4, 3>;
+      return arch::unpack_pair<Half>(arch::multiply_pairs<Half>(
+          Raw::from_bytes(bytes, 0, 1), power_of_two<Half>(Raw::kRawExponent)));
+    }
+  };
 
   template <class Code, class T>
   struct Dequantizer : PairScaler<Code, T> {
@@ -79,17 +90,13 @@ struct E4m3Scales : ByteScales<16, Scalar::kE4m3> {
 
     __device__ void start(const PackedWeight&, int /*strip*/) {}
 
-    __device__ Vector<uint32_t, 1> terms_of(const Record& record, const RecordFormat&) const {
+    __device__ GroupTerms<1> terms_of(const Record& record, const RecordFormat&) const {
       using Raw = RawFloats<T, 4, 3>;
       const uint32_t raw = Raw::from_bytes(record.bytes, 0, 1);
       const uint32_t times_128 =
           arch::multiply_pairs<T>(raw, power_of_two<T>(Raw::kRawExponent + 7));
       if constexpr (kHalf) return {times_128};
       return {arch::multiply_pairs<T>(times_128, power_of_two<T>(kBoost - 7))};
-    }
-
-    __device__ void set_group(const Record& record, const RecordFormat& format) {
-      this->set_terms(terms_of(record, format));
     }
   };
 };

@@ -14,13 +14,10 @@ struct ScalesTraits {
   static constexpr bool kHasZeroBytes = false;
   // A record gives zero points and offsets as floats.
   static constexpr bool kHasOffsets = false;
-  // A record holds float32 scales, which can be used just as they were loaded.
-  static constexpr bool kFloat32Scales = false;
   // A record's `scales` are relative to the channel's, which the epilogue applies.
   static constexpr bool kRelativeToChannel = false;
-  // A group's terms take so long to work out that the lanes of a quad should share the work.
-  static constexpr bool kDecodedOncePerQuad = false;
-  static constexpr bool kDecodedWithBranches = false;
+  // Every scale is a power of two, for 32 columns, and the type `Folded` puts it into 4-bit codes.
+  static constexpr bool kPowersOfTwo = false;
 };
 
 }  // namespace mixgemm

@@ -39,11 +39,12 @@ template <class Code, class T, int Parts = 1>
 class PairScaler {
  public:
   using Unpacker = typename Code::template ToFloat<T>;
-  using Terms = Vector<uint32_t, Parts>;
 
+  template <class Terms>
   __device__ void set_terms(const Terms& terms) {
 #pragma unroll
-    for (int i = 0; i < 2 * Parts; ++i) scales_[i / 2][i % 2] = broadcast_half(terms[i / 2], i % 2);
+    for (int i = 0; i < 2 * Parts; ++i)
+      scales_[i / 2][i % 2] = arch::broadcast_half(terms.pairs[i / 2], i % 2);
   }
 
   __device__ Word4 operator()(const AtomCodes<Code::kBits>& codes, int j) const {
@@ -69,37 +70,44 @@ inline constexpr int kSignificantBits = kScalarOf<T> == Scalar::kFloat32   ? 24
                                         : kScalarOf<T> == Scalar::kFloat16 ? 11
                                                                            : 8;
 
+// The numbers of type T that it takes to hold a scale.
+template <class Scale, class T>
+inline constexpr int kScaleParts = kSignificantBits<Scale> > kSignificantBits<T> ? 2 : 1;
+
 // For records that give their scales as floats, with the precision of `Scale`.
 template <class Scales, class Scale, class Code, class T>
-class ScalingDequantizer
-    : public PairScaler<Code, T, (kSignificantBits<Scale> > kSignificantBits<T>) ? 2 : 1> {
+class ScalingDequantizer : public PairScaler<Code, T, kScaleParts<Scale, T>> {
   using Unpacker = typename Code::template ToFloat<T>;
-  using Record = typename Scales::Record;
+  static constexpr int kParts = kScaleParts<Scale, T>;
 
  public:
-  using typename ScalingDequantizer::PairScaler::Terms;
   static constexpr bool kUsesChannelScales = Unpacker::kNeedsChannelFactor;
   static constexpr float kUnit = Unpacker::kScaledUnit;
 
+  using Terms = GroupTerms<kParts + Scales::kHasZeroBytes>;
+
   __device__ void start(const PackedWeight& weight, int strip) { gain_.load(weight, strip); }
 
-  __device__ Terms terms_of(const Record& record, const RecordFormat& format) const {
+  __device__ Terms terms_of(const typename Scales::Record& record,
+                            const RecordFormat& format) const {
+    Terms terms;
     if constexpr (kScalarOf<Scale> == kScalarOf<T> && !kUsesChannelScales) {
-      return {record.scale_bits[0]};
+      terms.pairs[0] = record.scale_bits[0];
     } else {
       const Float2 scales = record.scales(format);
       const auto parts = split_scales<T>(scales[0] * gain_[0] * Unpacker::kScaleBoost,
                                          scales[1] * gain_[1] * Unpacker::kScaleBoost);
-      if constexpr (sizeof(Terms) == sizeof(parts))
-        return parts;
-      else
-        return {parts[0]};
+#pragma unroll
+      for (int i = 0; i < kParts; ++i) terms.pairs[i] = parts[i];
     }
+    if constexpr (Scales::kHasZeroBytes)
+      terms.pairs[kParts] = Unpacker::addends_for_bytes(record.zero_bytes);
+    return terms;
   }
 
-  __device__ void set_group(const Record& record, const RecordFormat& format) {
-    if constexpr (Scales::kHasZeroBytes) this->unpack_.set_zero_bytes(record.zero_bytes);
-    this->set_terms(terms_of(record, format));
+  __device__ void set_terms(const Terms& terms) {
+    if constexpr (Scales::kHasZeroBytes) this->unpack_.set_addends(terms.pairs[kParts]);
+    PairScaler<Code, T, kParts>::set_terms(terms);
   }
 
  private:

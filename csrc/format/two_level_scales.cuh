@@ -3,6 +3,7 @@
 #pragma once
 
 #include "format/offset_dequantizer.cuh"
+#include "format/ratio_dequantizer.cuh"
 #include "format/scales_traits.h"
 
 namespace mixgemm {
@@ -15,12 +16,13 @@ struct TwoLevelScales : ScalesTraits {
   static constexpr int kMaxRecordBytes = kFormat.bytes();
   static constexpr bool kHasSubGroups = true;
   static constexpr bool kHasOffsets = OffsetBits > 0;
-  static constexpr bool kDecodedOncePerQuad = true;
 
   static constexpr bool accepts(const PackedWeight& weight) { return weight.format == kFormat; }
 
   class Record {
    public:
+    static constexpr bool kHasZeros = false, kHasOffsets = OffsetBits > 0;
+
     __device__ void load(const uint8_t* record, const RecordFormat&, int step) {
       const int group =
           static_cast<uint32_t>(step) % (kSuperGroupDepth / kStepDepth) / (Depth / kStepDepth);
@@ -35,11 +37,9 @@ struct TwoLevelScales : ScalesTraits {
     __device__ Float2 scales(const RecordFormat&) const {
       return times<ScaleBits>(super_scales_, 0);
     }
-    __device__ Float2 zeros(const RecordFormat&, int /*bits*/) const { return {0, 0}; }
     __device__ Float2 offsets(const RecordFormat&) const {
       return times<OffsetBits>(super_offsets_, 2 * ScaleBits);
     }
-    static constexpr bool has_only_whole_zeros(const RecordFormat&) { return false; }
 
    private:
     static constexpr int kEntryBits = 2 * (ScaleBits + OffsetBits);  // of a pair in one group
@@ -67,8 +67,8 @@ struct TwoLevelScales : ScalesTraits {
   };
 
   template <class Code, class T>
-  using Dequantizer = Select<kHasOffsets, OffsetDequantizer<Record, Code, T>,
-                             ScalingDequantizer<TwoLevelScales, float, Code, T>>;
+  using Dequantizer = Select<kHasOffsets, OffsetDequantizer<Record, float, Code, T>,
+                             DequantizerOfScales<TwoLevelScales, float, Code, T>>;
 };
 
 }  // namespace mixgemm

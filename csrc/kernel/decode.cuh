@@ -12,6 +12,7 @@
 #include "threadblock/quantize_tokens.cuh"
 #include "warp/direct_bytes.cuh"
 #include "warp/direct_float.cuh"
+#include "warp/two_token_product.cuh"
 
 namespace mixgemm {
 
@@ -108,7 +109,8 @@ struct StreamingKernel {
 
 template <class Config>
 using DirectProduct =
-    Select<Config::Input::kQuantized, DirectByteProduct<Config>, DirectFloatProduct<Config>>;
+    Select<Config::Input::kQuantized, DirectByteProduct<Config>,
+           Select<Config::kWarpTokens == 2, TwoTokenProduct<Config>, DirectFloatProduct<Config>>>;
 
 template <class Config>
 using DecodeKernel = StreamingKernel<Config, DirectProduct<Config>>;

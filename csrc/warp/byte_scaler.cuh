@@ -16,7 +16,8 @@ class ByteScaler {
   using Codes = AtomCodes<Config::kBits>;
   // See E4m3Input::mma.
   static constexpr bool kMultipliesHalves = kScalarOf<typename Config::Element> == Scalar::kE4m3 &&
-                                            Config::kSpec.family != Family::kWgmma;
+                                            Config::kSpec.family != Family::kWgmma &&
+                                            Config::kBits < 8;
   using Unpacker = Select<
       kMultipliesHalves, typename Config::Code::template ToFloat<Half>,
       typename Config::Code::template ToBytes<typename Config::Element, Scales::kHasZeroBytes>>;
@@ -29,9 +30,13 @@ class ByteScaler {
       const Float2 scales = record.scales(format);
       scales_ = {scales[0] * Unpacker::kUnit, scales[1] * Unpacker::kUnit};
     }
-    if constexpr (Scales::kHasZeroBytes) unpack.set_zero_bytes(record.zero_bytes);
+    if constexpr (Scales::kHasZeroBytes && kMultipliesHalves)
+      unpack.set_addends(Unpacker::addends_for_bytes(record.zero_bytes));
+    else if constexpr (Scales::kHasZeroBytes)
+      unpack.set_zero_bytes(record.zero_bytes);
     if constexpr (Scales::kHasOffsets) {
-      const Float2 zeros = record.zeros(format, Config::kBits);
+      Float2 zeros = {};
+      if constexpr (Scales::Record::kHasZeros) zeros = record.zeros(format, Config::kBits);
       constexpr float kMiddle = 1 << (Config::kBits - 1);
       shifts_ = {(kMiddle - zeros[0]) / Unpacker::kUnit, (kMiddle - zeros[1]) / Unpacker::kUnit};
       offsets_ = record.offsets(format);

@@ -10,31 +10,45 @@ template <class Config>
 using Dequantizer =
     typename Config::Scales::template Dequantizer<typename Config::Code, typename Config::Element>;
 
-// In a staged main loop, a quad's four lanes need the same terms at each step. Where those take
-// long to work out, each lane works out one step of the atom, and shares it when that step comes.
-template <class Base>
-class QuadSharedDequantizer : public Base {
- public:
-  template <class Record>
-  __device__ void prepare_own_step(const Record& record, const RecordFormat& format) {
-    own_ = Base::terms_of(record, format);
-  }
+// A quad's four lanes need the same terms of each group. With fine groups each lane works out those
+// of one group, and shares them when that group's turn comes. A round covers four of the smallest
+// groups that the format can have, or all of a warp's depth if that is less.
+template <class Config>
+struct QuadRound {
+  static constexpr int kGroupSteps = max(Config::Scales::kMinGroupDepth / kStepDepth, 1);
+  static constexpr int kSteps = min(4 * kGroupSteps, Config::kWarpDepth / kStepDepth);
 
-  __device__ void enter_step(int step) {
-    typename Base::Terms terms;
-#pragma unroll
-    for (unsigned i = 0; i < sizeof(terms) / sizeof(uint32_t); ++i)
-      terms[i] = arch::shuffle(own_[i], 4 * quad_index() + step);
-    Base::set_terms(terms);
-  }
-
- private:
-  typename Base::Terms own_ = {};
+  // Counted from the start of the round.
+  __device__ static int own_step() { return lane_in_quad() * kGroupSteps % kSteps; }
+  static constexpr int owner_of(int step) { return step % kSteps / kGroupSteps; }
 };
 
 template <class Config>
-using StagedDequantizer = Select<Config::Scales::kDecodedOncePerQuad,
-                                 QuadSharedDequantizer<Dequantizer<Config>>, Dequantizer<Config>>;
+class QuadSharedDequantizer : public Dequantizer<Config> {
+  using Record = typename Config::Scales::Record;
+  using Terms = decltype(Dequantizer<Config>().terms_of(Record(), RecordFormat()));
+
+ public:
+  __device__ void start_round(const Record& own_record, const RecordFormat& format) {
+    own_ = this->terms_of(own_record, format);
+  }
+
+  __device__ void enter_step(int step) {
+    Terms terms;
+#pragma unroll
+    for (unsigned i = 0; i < sizeof(terms) / sizeof(uint32_t); ++i)
+      terms.pairs[i] =
+          arch::shuffle(own_.pairs[i], 4 * quad_index() + QuadRound<Config>::owner_of(step));
+    this->set_terms(terms);
+  }
+
+ private:
+  Terms own_ = {};
+};
+
+template <class Config>
+using StagedDequantizer =
+    Select<Config::kFineGroups, QuadSharedDequantizer<Config>, Dequantizer<Config>>;
 
 // For a main loop that scales 16-bit weights before the MMA, or the accumulators of quantized
 // input.

@@ -7,6 +7,120 @@
 
 namespace mixgemm {
 
+// Lane t of a quad holds the 16 columns of step t of each atom, to match by_units.
+using TokenSteps = Word4[kChunkAtoms][2];
+
+// A quad's token in each MMA tile.
+template <class T, int Tiles>
+class TokenRows {
+ public:
+  __device__ void bind(const Activations& x, const WorkTile& work, int token_in_tile) {
+    k_ = x.k;
+#pragma unroll
+    for (int i = 0; i < Tiles; ++i) {
+      const uint32_t token = work.input_row(8 * i + token_in_tile);
+      rows_[i] = static_cast<const T*>(x.data) + token * x.stride + kStepDepth * lane_in_quad();
+    }
+  }
+
+  __device__ void load(TokenSteps (&into)[Tiles], uint32_t chunk) const {
+    const int columns = k_ - chunk * kChunkDepth;
+    if (columns >= kChunkDepth) [[likely]]
+      load_where(into, chunk, [](int) { return true; });
+    else
+      load_where(into, chunk,
+                 [&](int column) { return column < columns - kStepDepth * lane_in_quad(); });
+  }
+
+  // Only the atoms for which `wants` holds, and zeros for the others.
+  template <class Wants>
+  __device__ void load(TokenSteps (&into)[Tiles], uint32_t chunk, Wants wants) const {
+    const int columns = k_ - kStepDepth * lane_in_quad() - chunk * kChunkDepth;
+    load_where(into, chunk,
+               [&](int column) { return wants(column / kAtomDepth) & (column < columns); });
+  }
+
+ private:
+  template <class Test>
+  __device__ void load_where(TokenSteps (&into)[Tiles], uint32_t chunk, Test test) const {
+#pragma unroll
+    for (int i = 0; i < Tiles; ++i) {
+      const T* row = rows_[i] + uint64_t{chunk} * kChunkDepth;
+#pragma unroll
+      for (int piece = 0; piece < 2 * kChunkAtoms; ++piece) {
+        const int column = piece / 2 * kAtomDepth + piece % 2 * 8;
+        into[i][piece / 2][piece % 2] =
+            test(column) ? *reinterpret_cast<const Word4*>(row + column) : Word4{};
+      }
+    }
+  }
+
+  const T* rows_[Tiles];
+  int k_;
+};
+
+// Two fragments trade halves, so that each meets activations in neighbouring registers.
+template <class Config, class Unpack, int Tiles>
+__device__ inline void multiply_atom(Float4 (&into)[Tiles], const Unpack& unpack,
+                                     const AtomCodes<Config::kBits>& codes,
+                                     const TokenSteps (&x)[Tiles], int atom) {
+#pragma unroll
+  for (int j = 0; j < kAtomSteps; j += 2) {
+    const Word4 even = unpack(codes, j), odd = unpack(codes, j + 1);
+#pragma unroll
+    for (int far = 0; far < 2; ++far) {
+      const Word4 fragment{even[2 * far], even[2 * far + 1], odd[2 * far], odd[2 * far + 1]};
+#pragma unroll
+      for (int i = 0; i < Tiles; ++i)
+        Config::Input::mma(into[i], fragment, x[i][atom][far][j], x[i][atom][far][j + 1]);
+    }
+  }
+}
+
+// A fragment of ones in the unpacker's unit, whose product is each token's sum of activations.
+template <class Config>
+struct Ones {
+  using T = typename Config::Element;
+
+  __device__ Word4 operator()(const AtomCodes<Config::kBits>&, int) const {
+    constexpr float kOne = 1 / Config::Code::template ToFloat<T>::kUnit;
+    const uint32_t pair = arch::pack_pair<T>(kOne, kOne);
+    return {pair, pair, pair, pair};
+  }
+};
+
+// Unpacks codes for a group whose sums are scaled afterwards.
+template <class Config>
+__device__ inline auto unpacker_for(const typename Config::Scales::Record& record) {
+  typename Config::Code::template ToFloat<typename Config::Element> unpack;
+  if constexpr (Config::Scales::kHasZeroBytes)
+    unpack.set_addends(unpack.addends_for_bytes(record.zero_bytes));
+  return unpack;
+}
+
+// Adds a group's sums, scaled. Offsets and fractional zero points enter through `x_sums`.
+template <class Config, int Tiles>
+__device__ inline void add_group(Float4 (&into)[Tiles], const Float4 (&dots)[Tiles],
+                                 const Float4 (&x_sums)[Tiles],
+                                 const typename Config::Scales::Record& record,
+                                 const RecordFormat& format) {
+  using Record = typename Config::Scales::Record;
+  const Float2 scales = record.scales(format);
+#pragma unroll
+  for (int i = 0; i < 4 * Tiles; ++i) {
+    const int half = i % 4 / 2;
+    float& sum = into[i / 4][i % 4];
+    sum = arch::multiply_add(dots[i / 4][i % 4], scales[half], sum);
+    if constexpr (Config::Scales::kHasOffsets) {
+      float middle = 1 << (Config::kBits - 1), offset = 0;  // The unpacker subtracted the middle.
+      if constexpr (Record::kHasZeros) middle -= record.zeros(format, Config::kBits)[half];
+      if constexpr (Record::kHasOffsets) offset = record.offsets(format)[half];
+      sum = arch::multiply_add(x_sums[i / 4][i % 4],
+                               arch::multiply_add(middle, scales[half], offset), sum);
+    }
+  }
+}
+
 template <class Config>
 class DirectFloatProduct {
   using T = typename Config::Element;
@@ -23,9 +137,8 @@ class DirectFloatProduct {
       kScalesWeights ? staged_output_scaling<Config>()
                      : OutputScaling{!Config::kGroupScales, Unpacker::kUnit};
 
-  // Quad g has token g of each tile, and its lane t the 16 columns of step t, to match by_units.
   struct Inputs {
-    Word4 words[kTiles][kChunkAtoms][2];
+    TokenSteps steps[kTiles];
   };
 
   Float4 accumulators[kStrips][kTiles] = {};
@@ -39,99 +152,60 @@ class DirectFloatProduct {
   }
 
   __device__ void bind(const Activations& x, const WorkTile& work) {
-    k_ = x.k;
-#pragma unroll
-    for (int i = 0; i < kTiles; ++i) {
-      const uint32_t token = work.input_row(8 * i + quad_index());
-      rows_[i] = static_cast<const T*>(x.data) + token * x.stride + kStepDepth * lane_in_quad();
-    }
+    rows_.bind(x, work, quad_index());
   }
 
-  __device__ void load(Inputs& into, uint32_t chunk) const {
-    const int columns = k_ - chunk * kChunkDepth;
-    if (columns >= kChunkDepth) [[likely]]
-      load_columns(into, chunk, kChunkDepth);
-    else
-      load_columns(into, chunk, columns - kStepDepth * lane_in_quad());
-  }
+  __device__ void load(Inputs& into, uint32_t chunk) const { rows_.load(into.steps, chunk); }
 
   __device__ void multiply(const WeightChunk<Config>& weights, const Inputs& x) {
-    if constexpr (!kScalesWeights) {
-#pragma unroll
-      for (int s = 0; s < kStrips; ++s)
-        multiply_group(accumulators[s], weights.codes[s], weights.records[s][0], x);
-    } else {
+    if constexpr (kScalesWeights)
       multiply_scaled(weights, x);
-    }
+    else
+      multiply_group(weights, x);
   }
 
   __device__ void finish() {}
 
  private:
-  using Codes = AtomCodes<Config::kBits>;
-
-  __device__ void load_columns(Inputs& into, uint32_t chunk, int columns) const {
-#pragma unroll
-    for (int i = 0; i < kTiles; ++i) {
-      const T* row = rows_[i] + uint64_t{chunk} * kChunkDepth;
-#pragma unroll
-      for (int piece = 0; piece < 2 * kChunkAtoms; ++piece) {
-        const int column = piece / 2 * kAtomDepth + piece % 2 * 8;
-        into.words[i][piece / 2][piece % 2] =
-            column < columns ? *reinterpret_cast<const Word4*>(row + column) : Word4{};
-      }
-    }
-  }
-
-  // Two fragments trade halves, so that each meets activations in neighbouring registers.
-  template <class Unpack>
-  __device__ static void multiply_atom(Float4 (&into)[kTiles], const Unpack& unpack,
-                                       const Codes& codes, const Inputs& x, int atom) {
-#pragma unroll
-    for (int j = 0; j < kAtomSteps; j += 2) {
-      const Word4 even = unpack(codes, j), odd = unpack(codes, j + 1);
-#pragma unroll
-      for (int far = 0; far < 2; ++far) {
-        const Word4 fragment{even[2 * far], even[2 * far + 1], odd[2 * far], odd[2 * far + 1]};
-#pragma unroll
-        for (int i = 0; i < kTiles; ++i)
-          Config::Input::mma(into[i], fragment, x.words[i][atom][far][j],
-                             x.words[i][atom][far][j + 1]);
-      }
-    }
-  }
-
   __device__ void multiply_scaled(const WeightChunk<Config>& weights, const Inputs& x) {
 #pragma unroll
     for (int s = 0; s < kStrips; ++s)
 #pragma unroll
       for (int a = 0; a < kChunkAtoms; ++a) {
-        dequantizers_[s].set_group(weights.records[s][a], format_);
-        multiply_atom(accumulators[s], dequantizers_[s], weights.codes[s][a], x, a);
+        auto& dequantize = dequantizers_[s];
+        if constexpr (WeightChunk<Config>::kRecords == kChunkAtoms) {
+          dequantize.set_terms(dequantize.terms_of(weights.records[s][a], format_));
+        } else {
+          if (a == 0) dequantize.start_round(weights.records[s][0], format_);
+          dequantize.enter_step(a * kAtomSteps + lane_in_quad());
+        }
+        multiply_atom<Config>(accumulators[s], dequantize, weights.codes[s][a], x.steps, a);
       }
   }
 
-  __device__ void multiply_group(Float4 (&into)[kTiles], const Codes (&codes)[kChunkAtoms],
-                                 const typename Scales::Record& record, const Inputs& x) const {
-    Unpacker unpack;
-    if constexpr (Scales::kHasZeroBytes) unpack.set_zero_bytes(record.zero_bytes);
-    Float4 group[kTiles] = {};
+  __device__ void multiply_group(const WeightChunk<Config>& weights, const Inputs& x) {
+    Float4 x_sums[kTiles] = {};
+    if constexpr (Scales::kHasOffsets) {
 #pragma unroll
-    for (int a = 0; a < kChunkAtoms; ++a)
-      multiply_atom(Config::kGroupScales ? group : into, unpack, codes[a], x, a);
-    if constexpr (Config::kGroupScales) {
-      const Float2 scales = record.scales(format_);
+      for (int a = 0; a < kChunkAtoms; ++a)
+        multiply_atom<Config>(x_sums, Ones<Config>(), {}, x.steps, a);
+    }
 #pragma unroll
-      for (int i = 0; i < 4 * kTiles; ++i)
-        into[i / 4][i % 4] =
-            arch::multiply_add(group[i / 4][i % 4], scales[i % 4 / 2], into[i / 4][i % 4]);
+    for (int s = 0; s < kStrips; ++s) {
+      const Unpacker unpack = unpacker_for<Config>(weights.records[s][0]);
+      Float4 dots[kTiles] = {};
+#pragma unroll
+      for (int a = 0; a < kChunkAtoms; ++a)
+        multiply_atom<Config>(Config::kGroupScales ? dots : accumulators[s], unpack,
+                              weights.codes[s][a], x.steps, a);
+      if constexpr (Config::kGroupScales)
+        add_group<Config>(accumulators[s], dots, x_sums, weights.records[s][0], format_);
     }
   }
 
   const RecordFormat& format_;
-  Dequantizer<Config> dequantizers_[kStrips];
-  const T* rows_[kTiles];
-  int k_;
+  StagedDequantizer<Config> dequantizers_[kStrips];
+  TokenRows<T, kTiles> rows_;
 };
 
 }  // namespace mixgemm

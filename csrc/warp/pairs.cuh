@@ -22,9 +22,16 @@ constexpr uint32_t power_of_two(int exponent) {
          (kScalarOf<T> == Scalar::kFloat16 ? (exponent + 15) << 10 : (exponent + 127) << 7);
 }
 
-// The low (0) or high (1) half of a pair, in both halves.
-__device__ inline uint32_t broadcast_half(uint32_t pair, int half) {
-  return arch::permute_bytes(pair, 0, half ? 0x3232 : 0x1010);
+// Two such powers, the first in the low half.
+template <class T>
+constexpr uint32_t side_by_side(int first, int second) {
+  return power_of_two<T>(first) >> 16 | power_of_two<T>(second) << 16;
 }
+
+// What a dequantizer needs of a group. Each word is a pair, for the lower channel and the upper.
+template <int Count>
+struct GroupTerms {
+  uint32_t pairs[Count];
+};
 
 }  // namespace mixgemm

@@ -5,6 +5,7 @@
 #include "core/schedule.h"
 #include "core/stage.h"
 #include "warp/atom_codes.cuh"
+#include "warp/dequantizer.cuh"
 
 namespace mixgemm {
 
@@ -12,6 +13,7 @@ template <class Config>
 class WarpStage {
   using Codes = AtomCodes<Config::kBits>;
   using Scales = typename Config::Scales;
+  using Round = QuadRound<Config>;
   static constexpr int kSliceAtoms = Config::kWarpDepth / kAtomDepth;
   static constexpr int kSliceBytes = Config::kWarpDepth * sizeof(typename Config::Element);
 
@@ -32,6 +34,7 @@ class WarpStage {
     for (int i = 0; i < Codes::kLoads; ++i)
       rows_at_[i] = in_register(codes_at + Codes::row_offset(i));
     if constexpr (kOneRecordPerStage) record_at_ = in_uniform_register(find_record(0));
+    if constexpr (kOwnRecordStays) record_at_ = in_register(find_record(Round::own_step()));
   }
 
   // To the stage at `memory`, which starts at this step of K.
@@ -77,20 +80,24 @@ class WarpStage {
     if constexpr (Config::kGroupScales) {
 #pragma unroll
       for (int s = 0; s < Strips; ++s) {
-        if constexpr (Scales::kDecodedOncePerQuad && !Config::Input::kQuantized) {
-          if (step % kAtomSteps == 0)
-            unpackers[s].prepare_own_step(record(s, step + lane_in_quad()), format);
-          if (step % (Scales::kMinGroupDepth / kStepDepth) == 0)
-            unpackers[s].enter_step(step % kAtomSteps);
+        if constexpr (kSharesTerms) {
+          if (step % Round::kSteps == 0) unpackers[s].start_round(own_record(s, step), format);
+          if (step % Round::kGroupSteps == 0) unpackers[s].enter_step(step);
         } else if (may_start_group(step)) {
-          unpackers[s].set_group(record(s, step), format);
+          if constexpr (Config::Input::kQuantized)
+            unpackers[s].set_group(record(s, step), format);
+          else
+            unpackers[s].set_terms(unpackers[s].terms_of(record(s, step), format));
         }
       }
     }
   }
 
  private:
-  static constexpr bool kOneRecordPerStage = Config::kGroupScales && !Config::kFineGroups;
+  static constexpr bool kOneRecordPerStage =
+      Config::kGroupScales && (!Config::kFineGroups || Scales::kHasSubGroups);
+  static constexpr bool kSharesTerms = Config::kFineGroups && !Config::Input::kQuantized;
+  static constexpr bool kOwnRecordStays = kSharesTerms && Scales::kGroupsDivideAtoms;
 
   __device__ int find_record(int step) const {
     const int first = Scales::kGroupsDivideAtoms ? 0 : first_step_;  // Then all stages are alike.
@@ -100,10 +107,19 @@ class WarpStage {
   }
 
   __device__ typename Scales::Record record(int strip, int step) const {
+    return record_at(kOneRecordPerStage ? record_at_ : find_record(step), strip, step);
+  }
+
+  // This lane's, in the round that starts at `step`. Only groups of one step have a second round.
+  __device__ typename Scales::Record own_record(int strip, int step) const {
+    if constexpr (!kOwnRecordStays) return record(strip, step + Round::own_step());
+    return record_at(record_at_ + step * Scales::kMaxRecordBytes, strip, step + Round::own_step());
+  }
+
+  __device__ typename Scales::Record record_at(int at, int strip, int step) const {
     typename Scales::Record record;
-    const int at =
-        strip * layout_.strip_record_bytes + (Config::kFineGroups ? find_record(step) : record_at_);
-    record.load(memory_ + at, schedule_.problem.weight.format, first_step_ + slice_steps_ + step);
+    record.load(memory_ + strip * layout_.strip_record_bytes + at, schedule_.problem.weight.format,
+                first_step_ + slice_steps_ + step);
     return record;
   }
 

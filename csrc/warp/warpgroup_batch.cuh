@@ -13,6 +13,14 @@ inline constexpr int kWgmmaWarpStrips = Config::kWarpChannels / (4 * kStripChann
 template <class Config, class Cell = Float4>
 using WarpgroupAccumulators = Cell[kWgmmaWarpStrips<Config>][Config::kTokenTiles];
 
+// Calls issue(i) for each of a stage's batches, in straight code. `#pragma unroll` is only a hint,
+// and a loop that stayed one would unpack a batch into the registers that a wgmma is still reading.
+template <int Batches, class Issue>
+__device__ __forceinline__ void for_each_batch(Issue issue) {
+  if constexpr (Batches > 1) for_each_batch<Batches - 1>(issue);
+  issue.template operator()<Batches - 1>();
+}
+
 // Starts the products of a batch of fragments, each 32 bytes further along the panel.
 template <class T, class Cell, int Batch, int Strips, int Tiles>
 __device__ inline void issue_batch(Cell (&accumulators)[Strips][Tiles],

@@ -1,4 +1,5 @@
-// A warpgroup's product with int8 or FP8 activations, whose scales apply to the accumulators.
+// A warpgroup's product with int8 activations, or with FP8 ones and small groups. Scales apply to
+// the accumulators.
 #pragma once
 
 #include "arch/tma.cuh"
@@ -15,33 +16,26 @@ class WarpgroupByteProduct {
                 "a wgmma is 32 columns deep");
   static constexpr int kStrips = kWgmmaWarpStrips<Config>;
   using Codes = AtomCodes<Config::kBits>;
-  // Token scales and float32 weight scales are first used while draining, and in grouped kernels
-  // ptxas moves the conversion of 16-bit scales there too. Their loads from the stage are known to
-  // be complete only once the next wgmma has overwritten what they were multiplied with.
-  static constexpr bool kReleasesLate = Config::Input::kBlockScales ||
-                                        Config::Scales::kFloat32Scales ||
-                                        (Config::Scheduler::kGrouped && Config::kGroupScales);
 
  public:
   // One int32 accumulator runs through all of K.
   template <class Reader>
   __device__ void multiply_whole(WarpgroupAccumulators<Config>& accumulators, Reader& reader) {
     Word4 batches[kChunkAtoms][2][kStrips];
-    arch::pin(dots_);
+    // ptxas serializes the wgmma of a dense kernel without this, and of a grouped one with it.
+    if constexpr (!Config::Scheduler::kGrouped) arch::pin(dots_);
 #pragma unroll 1
     for (; reader.has_stage(); reader.advance()) {
       const WarpStage<Config>& stage = reader.stage();
-#pragma unroll
-      for (int atom = 0; atom < kChunkAtoms; ++atom) {
+      for_each_batch<kChunkAtoms>([&]<int Atom>() {
         Codes codes[kStrips];
-        stage.load_codes(codes, atom);
-        auto& weights = batches[atom];
-        unpack(weights, codes);
+        stage.load_codes(codes, Atom);
+        unpack(batches[Atom], codes);
         issue_batch<typename Config::Element>(
-            dots_, weights, arch::panel_descriptor(stage.panel()) + atom * kAtomSteps);
+            dots_, batches[Atom], arch::panel_descriptor(stage.panel()) + Atom * kAtomSteps);
         arch::wgmma_wait<1>();
-        if (atom == 0) reader.release_previous();
-      }
+        if constexpr (Atom == 0) reader.release_previous();
+      });
     }
     finish_products(dots_);
     reader.release_previous();
@@ -50,6 +44,9 @@ class WarpgroupByteProduct {
 
   // Each chunk's accumulators are scaled. While one warpgroup does that, the others have the tensor
   // cores.
+  //
+  // Scales are first used while draining, so their loads from the stage are known to be complete
+  // only once the next wgmma has overwritten what they were multiplied with. The release waits.
   template <class Reader>
   __device__ void multiply_groups(WarpgroupAccumulators<Config>& accumulators, Reader& reader) {
     if (!reader.has_stage()) return;
@@ -65,20 +62,17 @@ class WarpgroupByteProduct {
       for (int atom = 0; atom < kChunkAtoms; ++atom) unpack(weights + 2 * atom, codes[atom]);
       issue_batch<typename Config::Element>(dots_, weights, arch::panel_descriptor(stage.panel()),
                                             false);
-      if constexpr (kReleasesLate) reader.release_previous();
+      reader.release_previous();
       // The wait for the next stage and its addresses cost nothing while the wgmma runs.
       const WarpStage<Config> multiplied = stage;
       reader.advance();
       more = reader.has_stage();
       if (more) reader.stage();
       finish_products(dots_);
-      if constexpr (!kReleasesLate) reader.release_previous();
       drain(accumulators, [&](int tile) { return multiplied.token_scales(tile); });
     }
-    if constexpr (kReleasesLate) {
-      arch::fence_async_proxy();
-      reader.release_previous();
-    }
+    arch::fence_async_proxy();
+    reader.release_previous();
   }
 
   // The same for groups of 32 or 64 columns, which are that many `Fragments`.

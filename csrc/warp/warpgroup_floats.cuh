@@ -27,30 +27,26 @@ __device__ inline void multiply_floats(WarpgroupAccumulators<Config>& accumulato
   for (; reader.has_stage(); reader.advance()) {
     const WarpStage<Config>& stage = reader.stage();
     AtomCodes<Config::kBits> atoms[kAtoms][kStrips];
-#pragma unroll
-    for (int atom = 0; atom < kAtoms; ++atom) {
-      if (atom == 0 || !kLoadsAhead) stage.load_codes(atoms[atom], atom);
-      if (kLoadsAhead && atom + 1 < kAtoms) stage.load_codes(atoms[atom + 1], atom + 1);
-      const uint64_t panel =
-          arch::panel_descriptor(stage.panel()) + atom * Config::kWarpTokens * kPanelBytes / 16;
-#pragma unroll
-      for (int step = 0; step < kAtomSteps; step += kBatch) {
-        auto& weights = batches[(atom * kAtomSteps + step) / kBatch % 2];
-#pragma unroll
-        for (int j = 0; j < kBatch; ++j) {
-          stage.enter_step(atom * kAtomSteps + step + j, dequantize);
-#pragma unroll
-          for (int s = 0; s < kStrips; ++s) weights[j][s] = dequantize[s](atoms[atom][s], step + j);
-        }
-        issue_batch<typename Config::Element>(accumulators, weights, panel + 2 * step);
-        // Across a branch, ptxas may reuse the registers that a pending wgmma has yet to read.
-        if (Config::Scales::kDecodedWithBranches && step + kBatch == kAtomSteps)
-          arch::wgmma_wait<0>();
-        else
-          arch::wgmma_wait<1>();
-        if (atom == 0 && step == 0) reader.release_previous();
+    for_each_batch<kAtoms * kAtomSteps / kBatch>([&]<int Index>() {
+      constexpr int kAtom = Index * kBatch / kAtomSteps, kStep = Index * kBatch % kAtomSteps;
+      if constexpr (kStep == 0) {
+        if constexpr (kAtom == 0 || !kLoadsAhead) stage.load_codes(atoms[kAtom], kAtom);
+        if constexpr (kLoadsAhead && kAtom + 1 < kAtoms)
+          stage.load_codes(atoms[kAtom + 1], kAtom + 1);
       }
-    }
+      const uint64_t panel =
+          arch::panel_descriptor(stage.panel()) + kAtom * Config::kWarpTokens * kPanelBytes / 16;
+      auto& weights = batches[Index % 2];
+#pragma unroll
+      for (int j = 0; j < kBatch; ++j) {
+        stage.enter_step(Index * kBatch + j, dequantize);
+#pragma unroll
+        for (int s = 0; s < kStrips; ++s) weights[j][s] = dequantize[s](atoms[kAtom][s], kStep + j);
+      }
+      issue_batch<typename Config::Element>(accumulators, weights, panel + 2 * kStep);
+      arch::wgmma_wait<1>();
+      if constexpr (Index == 0) reader.release_previous();
+    });
   }
   finish_products(accumulators);
   reader.release_previous();

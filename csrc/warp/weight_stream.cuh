@@ -3,6 +3,7 @@
 
 #include "core/schedule.h"
 #include "warp/atom_codes.cuh"
+#include "warp/dequantizer.cuh"
 
 namespace mixgemm {
 
@@ -11,8 +12,12 @@ inline constexpr int kWarpStrips = Config::kWarpChannels / kStripChannels;
 
 template <class Config>
 struct WeightChunk {
-  // A lane holds one step of each atom, and a fine group may end between two of them.
-  static constexpr int kRecords = Config::kFineGroups ? kChunkAtoms : 1;
+  // With fine groups the lanes of a quad hold different records: one each for every round of 16-bit
+  // input, and otherwise that of their own step in every atom.
+  static constexpr int kLaneSteps = !Config::kFineGroups        ? 0
+                                    : Config::Input::kQuantized ? 1
+                                                                : QuadRound<Config>::kGroupSteps;
+  static constexpr int kRecords = kLaneSteps == 1 ? kChunkAtoms : 1;
 
   AtomCodes<Config::kBits> codes[kWarpStrips<Config>][kChunkAtoms];
   typename Config::Scales::Record records[kWarpStrips<Config>][kRecords];
@@ -22,6 +27,9 @@ template <class Config>
 class WeightStream {
   using Codes = AtomCodes<Config::kBits>;
   static constexpr int kStrips = kWarpStrips<Config>;
+  // Then the way from a lane's record to its next is the same for the whole warp.
+  static constexpr bool kEvenGroups =
+      Config::Scales::kGroupsDivideAtoms || Config::Scales::kHasSubGroups;
 
  public:
   __device__ WeightStream(const Schedule& schedule, int first_strip, int expert)
@@ -34,6 +42,8 @@ class WeightStream {
       codes_[s] =
           schedule.codes + offset + strip * schedule.strip_code_bytes + Codes::lane_offset();
       records_[s] = schedule.records + offset + strip * schedule.strip_record_bytes;
+      if constexpr (kEvenGroups)
+        records_[s] += schedule.group_of_step(own_step()) * schedule.record_bytes;
     }
   }
 
@@ -49,12 +59,13 @@ class WeightStream {
   }
 
  private:
+  __device__ static int own_step() { return lane_in_quad() * WeightChunk<Config>::kLaneSteps; }
+
   __device__ void load_records(WeightChunk<Config>& into, uint32_t chunk) const {
 #pragma unroll
     for (int a = 0; a < WeightChunk<Config>::kRecords; ++a) {
-      const int step =
-          chunk * kChunkSteps + (Config::kFineGroups ? a * kAtomSteps + lane_in_quad() : 0);
-      const uint32_t group = schedule_.group_of_step(step);
+      const int first = chunk * kChunkSteps + a * kAtomSteps, step = first + own_step();
+      const uint32_t group = schedule_.group_of_step(kEvenGroups ? first : step);
 #pragma unroll
       for (int s = 0; s < kStrips; ++s)
         into.records[s][a].load(records_[s] + group * schedule_.record_bytes,

@@ -40,6 +40,41 @@ TEST(Instruction, Bytes) {
   }
 }
 
+struct Selections {
+  __device__ Word4 operator()(const Operands& in) const {
+    const uint32_t a = in.a[0], b = in.b[0], c = in.c[0];
+    return {arch::select_bits(a, b, c), arch::look_up_bytes(a, b, c & ~0x8888),
+            arch::broadcast_half(a, 0), arch::broadcast_half(a, 1)};
+  }
+};
+
+TEST(Instruction, Selections) {
+  const auto lanes = random_operands(256);
+  const auto results = run<Selections>(lanes);
+  for (size_t i = 0; i < lanes.size(); ++i) {
+    const uint32_t a = lanes[i].a[0], b = lanes[i].b[0], c = lanes[i].c[0];
+    const auto bytes = std::bit_cast<std::array<uint8_t, 8>>(std::array{a, b});
+    uint32_t found = 0;
+    for (int j = 0; j < 4; ++j) found |= uint32_t{bytes[c >> 4 * j & 7]} << 8 * j;
+    ASSERT_EQ(std::to_array(results[i].items),
+              (std::array{(a & c) | (b & ~c), found, (a & 0xffff) * 0x10001, (a >> 16) * 0x10001}));
+  }
+}
+
+struct Saturation {
+  __device__ Word4 operator()(const Operands& in) const {
+    Word4 results;
+    for (int i = 0; i < 4; ++i) results[i] = arch::as_bits(arch::saturate(arch::as_float(in.a[i])));
+    return results;
+  }
+};
+
+TEST(Instruction, Saturation) {
+  const Operands lane{{bits_of(-3), bits_of(0.25), bits_of(INFINITY), bits_of(NAN)}};
+  const auto results = run<Saturation>(std::vector<Operands>(32, lane));
+  EXPECT_EQ(std::to_array(results[0].items), (std::array{0u, bits_of(0.25), bits_of(1), 0u}));
+}
+
 struct Roundings {
   __device__ Word4 operator()(const Operands& in) const {
     const float a = arch::as_float(in.a[0]), b = arch::as_float(in.b[0]);

@@ -75,6 +75,21 @@ TEST_F(HopperInstruction, NamedBarriers) {
   expect_indices<SwapInPairs>({.threads = 160, .shared_bytes = 128 * sizeof(int)}, 128);
 }
 
+// In round r, only thread r objects. So it is unanimous only once r is past the last thread.
+struct Vote {
+  int* out;
+
+  __device__ void operator()() const {
+    const int thread = threadIdx.x, first = thread / 64 * 64;
+    int refused = 0;
+    for (int round = 0; round < 70; ++round)
+      refused += !arch::sync_threads_and(8 + thread / 64, 64, thread - first != round);
+    out[thread] = refused == 64 ? thread : -1;
+  }
+};
+
+TEST_F(HopperInstruction, NamedBarriersVote) { expect_indices<Vote>({.threads = 128}, 128); }
+
 struct Elect {
   int* out;
 

@@ -27,19 +27,15 @@ const Form kForms[] = {
     {128, {kFloat16, kUint8}},
     {128, {kBfloat16, kUint8}},
     {256, {kFloat16, kUint8}},
-    {16, {kFloat32}},
     {16, {kFloat16, kUint8, kFloat32}},
     {32, {kFloat16, kUint8, kFloat16}},
-    {32, {kFloat16, kNone, kFloat16}},
     {32, {kNone, kUint8}},
-    {48, {kBfloat16, kUint8}},
     {32, {kBfloat16}},
     {32, {kFloat16, kUint8}},
     {64, {kFloat16}},
     {64, {kFloat16, kUint8}},
     {64, {kBfloat16, kUint8}},
     {80, {kFloat32, kFloat32, kFloat32}},
-    {128, {kFloat16, kFloat16}},
     {256, {kFloat32, kBfloat16, kBfloat16}},
 };
 
@@ -48,10 +44,21 @@ Tile smallest_tile(const PrebuiltKernel& kernel) {
   return {spec.family, spec.threadblock, spec.warp, spec.stages, 1};
 }
 
-// Those of kForms that the kernel accepts, with each width and input.
+// kForms, and in every type the unusual tables that have kernels of their own.
+std::vector<Form> all_forms() {
+  std::vector<Form> forms(std::begin(kForms), std::end(kForms));
+  for (Scalar type : {kFloat16, kBfloat16, kFloat32}) {
+    forms.insert(forms.end(), {{16, {type}}, {48, {type, kUint8}}});
+    for (int group : {32, 128})
+      forms.insert(forms.end(), {{group, {type, type}}, {group, {type, kNone, type}}});
+  }
+  return forms;
+}
+
+// Those that the kernel accepts, with each width and input.
 std::vector<Form> forms_of(const PrebuiltKernel& kernel) {
   std::vector<Form> forms;
-  for (Form form : kForms)
+  for (Form form : all_forms())
     for (int bits : {4, 8})
       for (Scalar input : {kFloat16, kBfloat16, kInt8})
         for (Quantization quantization :

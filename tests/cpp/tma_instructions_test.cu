@@ -141,6 +141,39 @@ TEST_F(HopperInstruction, TmaStore) {
   }
 }
 
+struct StoreWindow : Copy {
+  __device__ void operator()() const {
+    auto& shared = shared_as<Shared>();
+    for (int i = threadIdx.x; i < bytes; i += kThreads) shared.box[i] = box[i];
+    arch::fence_async_proxy();
+    arch::sync_block();
+    if (threadIdx.x == 0)
+      arch::tma_store(map, 0, y, 0, z, shared.box), arch::wait_for_tma_store_reads();
+  }
+};
+
+// The fourth axis slides a window of one box along the rows, as for the output of experts. The
+// first windows start before the array.
+TEST_F(HopperInstruction, TmaStoreStopsAtTheEndOfAWindow) {
+  constexpr int kRowBytes = 32, kRows = 40, kWindow = 16, kStored = 5;
+  for (const int end : {kStored, 23, kRows}) {
+    auto array = random_bytes(kRows * kRowBytes);
+    const auto box = random_bytes(kWindow * kRowBytes);
+    const DeviceArray device_array(array), device_box(box);
+    const auto first = reinterpret_cast<uintptr_t>(device_array.data()) - kWindow * kRowBytes;
+    const auto map = arch::make_tensor_map(reinterpret_cast<void*>(first), 1,
+                                           {{kRowBytes, 0, kRowBytes},
+                                            {kWindow, kRowBytes, kWindow},
+                                            {1, kRowBytes, 1},
+                                            {kRows + 1, kRowBytes, 1}});
+    launch_on_hopper({.threads = kThreads, .shared_bytes = sizeof(Shared)},
+                     StoreWindow{{map, device_array.data(), device_box.data(), kWindow * kRowBytes,
+                                  4, 0, kWindow - kStored, end}});
+    std::copy_n(box.begin(), kStored * kRowBytes, array.begin() + (end - kStored) * kRowBytes);
+    EXPECT_EQ(device_array.to_host(), array) << "ending at row " << end;
+  }
+}
+
 using Row = Vector<uint16_t, 8>;
 
 // Lane i names row 5i mod 32. The values count up through the lanes' registers.

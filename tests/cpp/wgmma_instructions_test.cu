@@ -138,7 +138,7 @@ void check_widths() {
 
 template <class T>
 void check_every_width() {
-  check_widths<T, 8, 16, 24, 32, 48, 64, 80, 96, 112, 128, 144, 160, 192, 224, 256>();
+  check_widths<T, 8, 16, 24, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 224, 256>();
 }
 
 TEST_F(HopperInstruction, WgmmaFloat16) { check_every_width<Half>(); }

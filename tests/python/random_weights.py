@@ -137,7 +137,7 @@ def random_codes_of(rng, n, k, format):
             else rng.choice(["g48_float_zeros", "g64_everything"])
         )
         return random_codes(rng, n, k, code.bits, name)
-    group_size = int(rng.choice(scales.group_sizes or [scales.depth, 2 * scales.depth]))
+    group_size = int(rng.choice(scales.group_sizes or [scales.depth, 3 * scales.depth]))
     types = (dtype and np.dtype(dtype).type for dtype in scales.planes)
     arguments = random_codes(rng, n, k, code.bits, Format(group_size, *types))
     if scales.planes[0] == "bfloat16" and not scales.under_two:

@@ -43,12 +43,14 @@ def with_extreme_scales(rng, name):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("dtype", "bound"), [(np.float16, 5e-4), (BF16, 3e-3)])
 @pytest.mark.parametrize("name", ["mxfp4", "nvfp4", "fp8_block", "q4_k", "q6_k"])
-def test_every_channel_keeps_its_accuracy_whatever_its_scales(device, dtype, bound, name):
+@pytest.mark.parametrize("batch", [2, 16])
+def test_every_channel_keeps_its_accuracy_whatever_its_scales(device, dtype, bound, name, batch):
     rng = np.random.default_rng(0)
     arguments, x = with_extreme_scales(rng, name), gaussian(rng, 16, K, dtype=dtype)
     qw = mg.QuantizedWeight.from_codes(**arguments, device=device)
     expected = x.astype(np.float64) @ values_of(**arguments).astype(np.float64).T
-    errors = mg.linear(x, qw, out_dtype="float32") - expected
+    parts = [mg.linear(part, qw, out_dtype="float32") for part in np.split(x, 16 // batch)]
+    errors = np.concatenate(parts) - expected
     by_channel = np.linalg.norm(errors, axis=0) / np.linalg.norm(expected, axis=0)
     assert np.sqrt(np.mean(by_channel**2)) <= bound
     assert by_channel.max() <= 2 * bound  # One channel has only 16 samples.

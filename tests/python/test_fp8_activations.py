@@ -138,7 +138,8 @@ def test_rows_of_any_size_stay_apart(device, mode, name):
 
 @on_the_gpu
 @pytest.mark.parametrize(
-    ("code_type", "bits", "zeros"), [("int", 4, True), ("e2m1", 4, False), ("e4m3", 8, False)]
+    ("code_type", "bits", "zeros"),
+    [("int", 4, True), ("int", 4, False), ("e2m1", 4, False), ("e4m3", 8, False)],
 )
 def test_every_code_reaches_the_tensor_cores_exactly(device, code_type, bits, zeros):
     """Each token picks one column, so no sum is rounded. Each channel has another zero point."""
@@ -159,6 +160,34 @@ def test_every_code_reaches_the_tensor_cores_exactly(device, code_type, bits, ze
     }.values():
         y = mg.linear(x, qw, quantize_input="fp8_row", out_dtype="float32", tile=tile)
         np.testing.assert_array_equal(y, 448 * values_of(**arguments).T, str(tile))
+
+
+@on_the_gpu
+@pytest.mark.parametrize("far_group", [None, 0, 6, 11])
+def test_mxfp4_stays_exact_whether_or_not_its_scales_fold(device, far_group):
+    """Scales within 2^11 of the channel's largest fold into E4M3. In one channel, one does not."""
+    n, k = 80, 384
+    codes = (np.arange(k) + np.arange(n)[:, None]).astype(np.uint8) & 15
+    exponents = np.arange(n)[:, None] - 40 - (np.arange(n)[:, None] + np.arange(k // 32)) % 12
+    if far_group is not None:
+        exponents[5, far_group] = exponents[5].max() - 15
+    arguments = {"codes": codes, "bits": 4, "code_type": "e2m1", "group_size": 32}
+    arguments["scales"] = (2.0**exponents).astype(E8M0)
+    qw, x = mg.QuantizedWeight.from_codes(**arguments, device=device), 448 * np.eye(k, dtype=BF16)
+    tiles = mg.tiles(x, qw, quantize_input="fp8_block128")
+    tile = next(tile for tile in tiles if tile.warp[0] >= 64 and tile.split_k == 1)
+    y = mg.linear(x, qw, quantize_input="fp8_block128", out_dtype="float32", tile=tile)
+    np.testing.assert_array_equal(y, 448 * values_of(**arguments).T)
+
+
+@on_the_gpu
+def test_folding_keeps_batch_invariance(device):
+    rng, options = np.random.default_rng(0), {"quantize_input": "fp8_row", "batch_invariant": True}
+    qw, _ = weight(rng, 64, 512, "mxfp4", device)
+    x = gaussian(rng, 200, 512, dtype=BF16)
+    whole = mg.linear(x, qw, out_dtype="float32", **options)
+    for m in 1, 20, 70:
+        assert same_bits(mg.linear(x[:m], qw, out_dtype="float32", **options), whole[:m]), m
 
 
 @on_the_gpu

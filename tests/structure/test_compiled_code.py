@@ -31,6 +31,19 @@ def test_nor_do_the_kernels_for_experts(expert_kernel_name, tmp_path):
     check(all_expert_kernels()[expert_kernel_name], tmp_path)
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        # The compiler would keep the loop over atoms, and with it only one batch of registers.
+        "wgmma_32x64x128_32x64x128_s2_bf16_int4_group_fp32_offsets",
+        # It first uses the scales long after loading them.
+        "wgmma_192x64x128_192x64x128_s2_int8_row_int4_group_bf16",
+    ],
+)
+def test_nor_do_those_that_tempt_the_compiler(name, tmp_path):
+    check(all_kernels()[name], tmp_path)
+
+
 def check(kernel, tmp_path):
     family = kernel.spec.family
     for capability in [90] if kernel.needs_hopper else [80] if family == "mma" else [80, 90]:

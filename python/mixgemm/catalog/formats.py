@@ -19,6 +19,7 @@ _FLOAT_TYPES = {
     "bfloat16": ("bf16", "Bfloat16"),
     "float32": ("fp32", "float"),
 }
+_GROUP_NAMES = {128: "group", 32: "small_group", 16: "any_group"}
 
 
 class Code(NamedTuple):
@@ -71,14 +72,27 @@ class Format(NamedTuple):
 
 def _group_scales(depth: int, dtype: str, zeros: bool = False) -> Scales:
     short, cxx = _FLOAT_TYPES[dtype]
-    size = {128: "group", 32: "small_group", 16: "any_group"}[depth]
     return Scales(
-        name=f"{size}_{short}{'_zeros' * zeros}",
+        name=f"{_GROUP_NAMES[depth]}_{short}{'_zeros' * zeros}",
         cxx=f"GroupScales<{depth}, {cxx}, {str(zeros).lower()}>",
         header="group_scales.cuh",
         kind={128: "group_zero" if zeros else "group", 32: "small_group", 16: "affine"}[depth],
         cost={128: 1, 32: 6, 16: 10}[depth],
         planes=(dtype, "uint8" if zeros else None, None),
+        group_sizes=(32, 64) if depth == 32 else (),
+        depth=depth,
+    )
+
+
+def _offset_scales(depth: int, dtype: str, zeros: bool = False) -> Scales:
+    short, cxx = _FLOAT_TYPES[dtype]
+    return Scales(
+        name=f"{_GROUP_NAMES[depth]}_{short}_{'float_zeros' if zeros else 'offsets'}",
+        cxx=f"OffsetScales<{depth}, {cxx}, {str(zeros).lower()}>",
+        header="offset_scales.cuh",
+        kind="decoded" if depth == 32 else "group_offset",
+        cost=13 if depth == 32 else 8,
+        planes=(dtype, dtype, None) if zeros else (dtype, None, dtype),
         group_sizes=(32, 64) if depth == 32 else (),
         depth=depth,
     )
@@ -107,15 +121,6 @@ _AFFINE = Scales("affine", "AffineScales", "affine_scales.cuh", "affine", 15)
 _UNDER_TWO = _group_scales(128, "bfloat16")._replace(
     name="group_bf16_under2", cxx="GroupScalesUnderTwo", under_two=True
 )
-_OFFSETS = Scales(
-    "offsets",
-    "OffsetScales",
-    "offset_scales.cuh",
-    kind="decoded",
-    cost=13,
-    planes=("float16", None, "float16"),
-    group_sizes=(32, 64),
-)
 _BLOCK = Scales(
     "block", "BlockScales", "block_scales.cuh", "group", 1, ("block", None, None), depth=128
 )
@@ -129,6 +134,20 @@ _GROUPS = tuple(
     for zeros in (False, True)
 )
 _INTEGER = (_CHANNEL, _UNDER_TWO, *_GROUPS)
+# The widths that checkpoints have most also get kernels of their own for unusual groups and tables.
+_UNUSUAL = (
+    *(
+        _offset_scales(depth, dtype, zeros)
+        for depth in (128, 32)
+        for dtype in _FLOAT_TYPES
+        for zeros in (False, True)
+    ),
+    *(
+        _group_scales(16, dtype, zeros)._replace(kind="decoded")
+        for dtype in _FLOAT_TYPES
+        for zeros in (False, True)
+    ),
+)
 _ANY_FLOAT = (_CHANNEL, _group_scales(128, "float32"), _group_scales(16, "float32"))
 
 
@@ -141,10 +160,10 @@ def _int(bits: int, to_floats: int, to_bytes: int) -> Code:
 _TABLE = {
     _int(2, 11, 7): (*_INTEGER, _two_level(16, 4, 4), _AFFINE),
     _int(3, 13, 9): (*_INTEGER, _two_level(16, 6, 0), _AFFINE),
-    _int(4, 9, 3): (*_INTEGER, _OFFSETS, _two_level(32, 6, 6), _AFFINE),
-    _int(5, 17, 11): (*_INTEGER, _OFFSETS, _two_level(32, 6, 6), _AFFINE),
+    _int(4, 9, 3): (*_INTEGER, *_UNUSUAL, _two_level(32, 6, 6), _AFFINE),
+    _int(5, 17, 11): (*_INTEGER, _offset_scales(32, "float16"), _two_level(32, 6, 6), _AFFINE),
     _int(6, 17, 11): (*_INTEGER, _two_level(16, 8, 0), _AFFINE),
-    _int(8, 10, 0): (*_INTEGER, _AFFINE),
+    _int(8, 10, 0): (*_INTEGER, *_UNUSUAL, _AFFINE),
     Code("e2m1", "FloatCode<2, 1>", "float_code.cuh", 4, 17, to_e4m3=7): (
         _E8M0,
         _E4M3,

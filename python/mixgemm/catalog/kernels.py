@@ -8,6 +8,8 @@ from mixgemm.catalog.inputs import INPUTS, Input
 from mixgemm.catalog.tiles import STREAMING_FAMILIES, Spec, specs
 
 _FP8_FAMILIES = ("decode", "wgmma")
+_FLOAT_ONLY_KINDS = ("decoded", "group_offset")
+_MIN_TOKENS_TO_FOLD = 64
 
 
 class Kernel(NamedTuple):
@@ -33,6 +35,14 @@ class Kernel(NamedTuple):
         if not input.quantized or (input.fp8 and self.spec.family != "wgmma"):
             return code.to_floats + scales.cost
         return ((code.to_e4m3 if input.fp8 else code.to_bytes) or 0) + scales.cost
+
+    @property
+    def main_loop(self) -> str:
+        """Which of the loops in csrc/warp multiplies. Each rounds its sums in a way of its own."""
+        family, tokens = self.spec.family, self.spec.warp[0]
+        if self.input.fp8 and self.format.name == "e2m1_e8m0" and tokens >= _MIN_TOKENS_TO_FOLD:
+            return "folded exponents"
+        return "two tokens" if (family, tokens) == ("decode", 2) else family
 
     def fusing_the_quantizer(self) -> "Kernel | None":
         fused = INPUTS.get(f"{self.input.name}_fused")
@@ -85,11 +95,11 @@ def _compiled_formats(format: Format, input: Input) -> tuple[Format, ...]:
     if not input.quantized:
         return (format,)
     if input.fp8:  # An FP8 MMA is 32 columns deep, and has no sums of x for offsets.
-        fits = scales.kind not in ("affine", "decoded") and 16 not in scales.group_sizes
+        fits = scales.kind not in ("affine", *_FLOAT_ONLY_KINDS) and 16 not in scales.group_sizes
         return (format,) if fits and code.to_e4m3 is not None else ()
     if code.to_bytes is None:
         return ()
     needs_nine_bits = code.bits == 8 and scales.planes is not None and scales.planes[1] is not None
-    if needs_nine_bits or scales.kind == "decoded":
+    if needs_nine_bits or scales.kind in _FLOAT_ONLY_KINDS:
         return (general_format(format),)
     return (general_format(format), format) if scales.kind == "small_group" else (format,)

@@ -75,8 +75,8 @@ def _with_stages(tile: Tile, product: Problem, gpu: Gpu) -> Iterator[Tile]:
 def _of_one_order(tiles: dict[Tile, Kernel]) -> dict[Tile, Kernel]:
     """For batch invariance: staged tiles that add in one order, of the newest family."""
 
-    def order(tile: Tile) -> tuple[bool, int]:
-        return tile.family != "wgmma", slices(tile)
+    def order(tile: Tile) -> tuple[bool, int, str]:
+        return tile.family != "wgmma", slices(tile), tiles[tile].main_loop
 
     staged = [tile for tile in tiles if tile.family != "decode"]
     best = min(map(order, staged), default=None)

@@ -30,9 +30,25 @@ emulator::TensorBox box_at(const void* shared, const TensorMap& map, int rank, i
   return box;
 }
 
+emulator::TensorBox moved_along_fourth_axis(emulator::TensorBox box, int w) {
+  if (box.tensor.box[3] != 1 || w < 0 || w >= box.tensor.sizes[3])
+    fail("only boxes that take one existing element of a fourth axis are modelled");
+  box.tensor.data += w * box.tensor.strides[3];
+  return box;
+}
+
 void start_load(void* to, const emulator::TensorBox& box, uint64_t* barrier) {
   emulator::Mbarrier(Cluster::running().block(), barrier)
       .start_transfer(to, box.tensor.box_bytes(), [box] { box.load(); });
+}
+
+// The box may be read at any time up to the wait. It is read now, and must be the same then.
+void start_store(const void* from, const emulator::TensorBox& box) {
+  if (std::ranges::min(box.corner) < 0) fail("a TMA store cannot start before its array");
+  box.store();
+  const auto* bytes = static_cast<const uint8_t*>(from);
+  Cluster::running().thread().tma_stores.push_back(
+      {bytes, {bytes, bytes + box.tensor.box_bytes()}});
 }
 
 struct MatrixStore {
@@ -72,23 +88,17 @@ void tma_load(void* to, const TensorMap& map, int x, int y, int z, uint64_t* bar
 }
 
 void tma_load(void* to, const TensorMap& map, int x, int y, int z, int w, uint64_t* barrier, bool) {
-  emulator::TensorBox box = box_at(to, map, 4, x, y, z);
-  if (box.tensor.box[3] != 1 || w < 0 || w >= box.tensor.sizes[3])
-    fail("only boxes that take one existing element of a fourth axis are modelled");
-  box.tensor.data += w * box.tensor.strides[3];
-  start_load(to, box, barrier);
+  start_load(to, moved_along_fourth_axis(box_at(to, map, 4, x, y, z), w), barrier);
 }
 
 void fence_async_proxy() { emulator::require_hopper("fence.proxy.async"); }
 
-// The box may be read at any time up to the wait. It is read now, and must be the same then.
 void tma_store(const TensorMap& map, int x, int y, int z, const void* from) {
-  const emulator::TensorBox box = box_at(from, map, 3, x, y, z);
-  if (std::min({x, y, z}) < 0) fail("a TMA store cannot start before its array");
-  box.store();
-  const auto* bytes = static_cast<const uint8_t*>(from);
-  Cluster::running().thread().tma_stores.push_back(
-      {bytes, {bytes, bytes + box.tensor.box_bytes()}});
+  start_store(from, box_at(from, map, 3, x, y, z));
+}
+
+void tma_store(const TensorMap& map, int x, int y, int z, int w, const void* from) {
+  start_store(from, moved_along_fourth_axis(box_at(from, map, 4, x, y, z), w));
 }
 
 void wait_for_tma_store_reads() {

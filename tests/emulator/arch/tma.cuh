@@ -16,6 +16,7 @@ void tma_load(void* to, const TensorMap& map, int x, int y, int z, int w, uint64
 
 void fence_async_proxy();
 void tma_store(const TensorMap& map, int x, int y, int z, const void* from);
+void tma_store(const TensorMap& map, int x, int y, int z, int w, const void* from);
 void wait_for_tma_store_reads();
 
 void store_matrices_transposed(void* row, const Word4& v);

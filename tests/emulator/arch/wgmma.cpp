@@ -61,6 +61,16 @@ void sync_threads(int number, int threads) {
   cluster.sync(barrier, threads, [number] { return "barrier " + std::to_string(number); });
 }
 
+bool sync_threads_and(int number, int threads, bool condition) {
+  sync_threads(number, threads);
+  emulator::Barrier& barrier = Cluster::running().block().barriers[number];
+  const int before = barrier.objections;
+  sync_threads(number, threads);
+  barrier.objections += !condition;
+  sync_threads(number, threads);
+  return barrier.objections == before;
+}
+
 template <class T>
 void issue_wgmma(void* accumulators, int width, const Word4& a, uint64_t b, bool add) {
   constexpr WgmmaInput kInput = kIsSame<T, Half>       ? WgmmaInput::kFloat16

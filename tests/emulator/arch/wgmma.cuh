@@ -33,6 +33,7 @@ void grow_registers() {
 }
 
 void sync_threads(int barrier, int threads);
+bool sync_threads_and(int barrier, int threads, bool condition);
 
 template <class T>
 void issue_wgmma(void* accumulators, int width, const Word4& a, uint64_t b, bool add);
@@ -40,7 +41,7 @@ void issue_wgmma(void* accumulators, int width, const Word4& a, uint64_t b, bool
 template <class T, class Accumulator, int Tiles>
 void wgmma(Accumulator (&accumulators)[Tiles], const Word4& a, uint64_t b, bool add) {
   check_wgmma_types<T, Accumulator>();
-  constexpr int kWidth = 8 * Tiles, kStep = kWidth <= 32 ? 8 : kWidth <= 160 ? 16 : 32;
+  constexpr int kWidth = 8 * Tiles, kStep = kWidth <= 32 ? 8 : kWidth <= 192 ? 16 : 32;
   static_assert(kWidth <= 256 && kWidth % kStep == 0, "csrc/arch/wgmma.cuh lacks this width");
   issue_wgmma<T>(accumulators, kWidth, a, b, add);
 }

@@ -26,7 +26,8 @@ using WaitReason = std::function<std::string()>;
 struct Barrier {
   int64_t phase = 0;
   int arrived = 0;
-  int expected = 0;  // for a named barrier, the count that its first arrival gave
+  int expected = 0;    // for a named barrier, the count that its first arrival gave
+  int objections = 0;  // how often a thread has ever brought a false condition to bar.red
   Threads waiting;
 };
 
