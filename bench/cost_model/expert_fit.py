@@ -35,9 +35,12 @@ class Sample(NamedTuple):
 
 
 def expert_layer(format: str, name: str) -> ExpertLayer:
-    """The sweep has only integer formats."""
-    _, bits, group_size, *_ = format_of(format, name)
-    return shape_of(format, name).layer(lambda n, k: quantized_problem(0, n, k, bits, group_size))
+    """The sweep has integers with 16-bit activations, and FP8 blocks with FP8 ones."""
+    weights = format_of(format, name)
+    scheme = weights.bits, weights.group_size, True, "fp8_block" if weights.quantize_input else None
+    return shape_of(format, name).layer(
+        lambda n, k: quantized_problem(0, n, k, *scheme, quantize_input=weights.quantize_input)
+    )
 
 
 def read_samples(folder: Path) -> Iterator[Sample]:

@@ -8,13 +8,14 @@ import numpy as np
 
 from bench import tables
 from bench.dense.variants import held_to_sm80
-from bench.experts.layers import MAX_ERROR, Reference, workload
+from bench.experts.layers import Reference, error_bound, workload
 from bench.experts.shapes import LAYERS, TOKENS
 from bench.harness import session
 from mixgemm.dispatch.expert_choice import expert_chooser
 from mixgemm.tuning.recorders import Step
 
 OTHER_TOKENS = (2, 4, 64, 256, 1024)
+FP8_TOKENS = (1, 8, 32, 128, 512, 1024, 4096)
 TILES = 24  # for each product in each routing
 SLOWEST = 1.6  # of the choices tried, over the model's best
 GRAPH_MICROSECONDS = 400
@@ -40,11 +41,14 @@ def measure(format: str, layer: str, arch: int, m: int) -> Iterator[tables.Row]:
         errors = [reference.error(first()) for first, *_ in calls]
         times = time_roughly(calls)
     for choice, time, error in zip(choices, times, errors, strict=True):
-        failure = None if error <= MAX_ERROR else f"{choice} is over the error bound"
+        failure = (
+            None if error <= error_bound(format, layer) else f"{choice} is over the error bound"
+        )
         yield {"tile": choice, "screened_us": round(time, 2), "failure": failure}
 
 
 def plan(_: argparse.Namespace) -> session.Plan:
     tokens = {90: sorted(TOKENS + OTHER_TOKENS), 80: TOKENS[2:]}
     cells = [("int4", layer, arch, m) for layer in LAYERS for arch in tokens for m in tokens[arch]]
+    cells += [("fp8_block_a8", layer, 90, m) for layer in LAYERS for m in FP8_TOKENS]
     return session.Plan(tables.EXPERT_SWEEP, cells, measure)

@@ -9,9 +9,10 @@ import mixgemm as mg
 from bench.experts.shapes import format_of, shape_of
 from bench.harness import session
 from bench.harness.coded_weights import CodedWeight
+from bench.harness.contest import peer_bound
 from mixgemm.tuning.expert_workload import ExpertWorkload
 
-MAX_ERROR = 8e-3  # in norm, after three roundings to bfloat16
+_MAX_ERROR = 8e-3  # in norm, after three roundings to bfloat16
 _CHECKED_TOKENS = 24
 
 
@@ -25,6 +26,12 @@ def workload(format: str, layer: str) -> ExpertWorkload:
 
     recorder = session.timer().framework
     return ExpertWorkload(recorder, shape, random_expert, "bfloat16", scheme.quantize_input)
+
+
+def error_bound(format: str, layer: str) -> float:
+    """Rounding both products' inputs to FP8 leaves as much error as the peers have."""
+    quantize_input = format_of(format, layer).quantize_input
+    return peer_bound(quantize_input) if quantize_input else _MAX_ERROR
 
 
 class Reference:

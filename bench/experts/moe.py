@@ -14,7 +14,7 @@ from torch import Tensor
 
 from bench import tables
 from bench.dense.variants import held_to_sm80
-from bench.experts.layers import MAX_ERROR, Reference, workload
+from bench.experts.layers import Reference, error_bound, workload
 from bench.experts.shapes import CELLS, TOKENS, format_of, shape_of
 from bench.harness import session
 from bench.harness.contest import Entry, contest, peer_bound, relative_error
@@ -29,13 +29,10 @@ Launches = Sequence[tuple[Any, Any, Any]]  # x, ids and weights; x is the same i
 def our_entry(format: str, layer: str, arch: int, launches: Launches) -> Entry:
     work, context = workload(format, layer), held_to_sm80 if arch == 80 else nullcontext
     reference = Reference(work, *launches[-1])
-    quantize_input = format_of(format, layer).quantize_input
     with context():
         tile = expert_chooser(*work.layer())(len(launches[0][0]))
         calls = work.calls(launches)
-    # Both products' inputs are rounded to FP8, which leaves as much error as the peers have.
-    bound = peer_bound(quantize_input) if quantize_input else MAX_ERROR
-    return Entry(calls, reference.error, bound, tile, context)
+    return Entry(calls, reference.error, error_bound(format, layer), tile, context)
 
 
 class PeerLayer:

@@ -53,6 +53,7 @@ struct TileTable {
   int* count = nullptr;
   int capacity = 0;
   int tile_rows = 0;
+  int step = 0;  // An expert's tiles share its rows in whole numbers of these.
   int alignment = 1;
 
   // The most tiles that any routing gives.
@@ -70,8 +71,10 @@ struct Grouping {
   int experts = 0;
   int64_t expert_bytes = 0;  // from each of an expert's arrays to the next expert's
   int64_t bias_stride = 0;
-  TileTable table = {};       // if sorted
-  ExpertIds ids = {};         // if not
+  TileTable table = {};  // if sorted
+  // [sorted row]: its row of x, which a decode kernel gathers. Null if x itself is sorted.
+  const int32_t* input_rows = nullptr;
+  ExpertIds ids = {};         // if x is not sorted
   Divisor choices_per_x = 1;  // that share a row of x, if unsorted
   Matrix weights = {};        // [token][top k], if summing
 

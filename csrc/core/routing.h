@@ -11,6 +11,7 @@ struct SortByIds {
   ExpertIds ids;
   TileTable tables[2];
   int32_t* places;       // out, [choice]: its sorted row, or -1
+  int32_t* row_tokens;   // out, [row]: its token; may be null
   int32_t* row_experts;  // out, [row]: its expert, or -1; may be null
 };
 

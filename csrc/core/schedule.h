@@ -92,8 +92,10 @@ struct WorkTile {
   Range chunks;  // this block's part of K
   // A dense scheduler leaves the rest as it is, and the compiler then drops what depends on it.
   int expert = 0;
-  int skipped_tokens = 0;            // the first few are another expert's, and are not written
-  const ChoiceList* list = nullptr;  // the tokens' rows, if they are not neighbours
+  int skipped_tokens = 0;  // the first few are another expert's, and are not written
+  // The tokens' rows of x and of the output, where those are not neighbours.
+  const int32_t* input_rows = nullptr;
+  const int32_t* output_rows = nullptr;
 
   constexpr int tokens() const { return end_token - first_token; }
   constexpr bool has_tokens() const { return end_token > first_token; }
@@ -101,10 +103,10 @@ struct WorkTile {
   // Of the tile's token. Those past the last one read its row again.
   constexpr int input_row(int token) const {
     const int row = min(first_token + token, end_token - 1);
-    return list ? list->input_rows[row] : row;
+    return input_rows ? input_rows[row] : row;
   }
   constexpr int output_row(int token) const {
-    return list ? list->output_rows[token] : first_token + token;
+    return output_rows ? output_rows[token] : first_token + token;
   }
 
   constexpr Range columns() const {

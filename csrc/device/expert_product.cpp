@@ -1,6 +1,7 @@
 #include "device/expert_product.h"
 
 #include "device/routing.h"
+#include "threadblock/wgmma_params.h"
 
 namespace mixgemm {
 namespace {
@@ -21,12 +22,19 @@ Linear plan(const Experts& experts, const ExpertInput& input, const Matrix& x, E
 
 }  // namespace
 
-TileTable take_table(Scratch& scratch, const Experts& experts, int m, InputCoding coding) {
-  const int rows = experts.gemm.tile().threadblock.m;
+TileTable take_table(Scratch& scratch, const Experts& experts, int m, InputCoding coding,
+                     bool gathers) {
+  const Tile& tile = experts.gemm.tile();
+  const int rows = tile.threadblock.m;
   const int alignment =
-      row_alignment(coding.quantization == Quantization::kBlock && !experts.widens);
+      row_alignment(coding.quantization == Quantization::kBlock && !experts.widens && !gathers);
   const int capacity = TileTable::capacity_for(m, experts.count, rows, alignment);
-  return {scratch.take<RowTile>(capacity), scratch.take<int>(1), capacity, rows, alignment};
+  return {.tiles = scratch.take<RowTile>(capacity),
+          .count = scratch.take<int>(1),
+          .capacity = capacity,
+          .tile_rows = rows,
+          .step = tile.family == Family::kWgmma ? kTokenStep : rows,
+          .alignment = alignment};
 }
 
 ExpertProduct::ExpertProduct(const Experts& experts, const ExpertInput& input, Epilogue epilogue,

@@ -52,8 +52,9 @@ struct ExpertInput {
   const float* scales = nullptr;  // if x is codes
 };
 
-// The table for a sorted product of m rows.
-TileTable take_table(Scratch& scratch, const Experts& experts, int m, InputCoding coding);
+// The table for a sorted product of m rows, which it `gathers` or else finds in order.
+TileTable take_table(Scratch& scratch, const Experts& experts, int m, InputCoding coding,
+                     bool gathers = false);
 
 // It lives for one call.
 class ExpertProduct {

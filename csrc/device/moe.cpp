@@ -30,10 +30,8 @@ class Pass {
   }
 
   void launch(arch::Stream stream) const {
-    if (sort_) {
-      sort_by_ids(*sort_, stream);
-      scatter_rows(scatter(), stream);
-    }
+    if (sort_) sort_by_ids(*sort_, stream);
+    if (sorted_x_) scatter_rows(scatter(), stream);
     if (gate_up_) gate_up_->launch(stream), down_->launch(stream);
     if (!gate_up_ || call_.routing != Routing::kSumming) sum_choices(sum(), stream);
   }
@@ -64,27 +62,48 @@ class Pass {
                   nullptr, scratch);
   }
 
-  // The second product overwrites the sorted copy of x, which is spent by then.
+  bool permutes() const { return call_.gate_up.storage.gathered || call_.down.storage.gathered; }
+
+  // Whether the first product finds its rows in x itself, rather than in a sorted copy. A decode
+  // kernel reads each row by its own address. TMA copies only neighbouring rows, and a wgmma
+  // kernel that gathers with cp.async loses more than the copy costs.
+  bool gathers() const {
+    const Experts& experts = call_.gate_up;
+    const bool read_in_place =
+        size_of(call_.x.type) == 2 && call_.coding.quantization == Quantization::kNone;
+    return experts.gemm.tile().family == Family::kDecode && !permutes() &&
+           (!read_in_place || Linear::kernels_can_read(experts.storage, call_.x, experts.k));
+  }
+
   void lay_out_sorted(Scratch& scratch) {
-    const bool permutes = call_.gate_up.storage.gathered || call_.down.storage.gathered;
+    const bool gathers = this->gathers();
     sort_ = {call_.ids,
-             {take_table(scratch, call_.gate_up, rows_, call_.coding),
+             {take_table(scratch, call_.gate_up, rows_, call_.coding, gathers),
               take_table(scratch, call_.down, rows_, call_.coding)},
              scratch.take<int32_t>(rows_),
-             permutes ? scratch.take<int32_t>(rows_) : nullptr};
+             gathers ? scratch.take<int32_t>(rows_) : nullptr,
+             permutes() ? scratch.take<int32_t>(rows_) : nullptr};
+    // The second product overwrites the sorted copy of x, which is spent by then.
     Scratch shared = scratch;
-    sorted_x_ = scratch.take_matrix(rows_, call_.gate_up.k, call_.x.type);
+    if (!gathers) sorted_x_ = scratch.take_matrix(rows_, call_.gate_up.k, call_.x.type);
     products_ = shared.take_matrix(rows_, width(), result_type(call_));
     if (shared.bytes() > scratch.bytes()) scratch = shared;
     const Matrix hidden = scratch.take_matrix(rows_, call_.down.k, result_type(call_));
 
-    const auto sorted = [](const TileTable& table) {
-      return Grouping{.routing = Routing::kSorted, .routing_is_ready = true, .table = table};
-    };
-    gate_up_.emplace(call_.gate_up, ExpertInput{sorted_x_, rows_, call_.coding}, gating(hidden),
-                     sorted(sort_->tables[0]), sort_->row_experts, scratch);
-    down_.emplace(call_.down, ExpertInput{hidden, rows_, call_.coding}, writing(products_),
-                  sorted(sort_->tables[1]), sort_->row_experts, scratch);
+    gate_up_.emplace(call_.gate_up,
+                     sorted_x_ ? ExpertInput{*sorted_x_, rows_, call_.coding}
+                               : ExpertInput{call_.x, call_.tokens, call_.coding},
+                     gating(hidden),
+                     Grouping{.routing = Routing::kSorted,
+                              .routing_is_ready = !gathers,
+                              .table = sort_->tables[0],
+                              .input_rows = sort_->row_tokens,
+                              .ids = call_.ids},
+                     sort_->row_experts, scratch);
+    down_.emplace(
+        call_.down, ExpertInput{hidden, rows_, call_.coding}, writing(products_),
+        Grouping{.routing = Routing::kSorted, .routing_is_ready = true, .table = sort_->tables[1]},
+        sort_->row_experts, scratch);
   }
 
   ScatterRows scatter() const {
@@ -94,8 +113,8 @@ class Pass {
             .from_stride = x.row_stride * words,
             .words = call_.gate_up.k * words,
             .aligned = call_.gate_up.k % 8 == 0 && has_vectors(x, 8),
-            .to = static_cast<Word4*>(sorted_x_.data),
-            .vectors = static_cast<int>(sorted_x_.row_stride * words / 8),
+            .to = static_cast<Word4*>(sorted_x_->data),
+            .vectors = static_cast<int>(sorted_x_->row_stride * words / 8),
             .tokens = call_.tokens,
             .top_k = call_.top_k,
             .places = sort_->places};
@@ -120,7 +139,8 @@ class Pass {
   const Moe& call_;
   int rows_;
   std::optional<SortByIds> sort_;
-  Matrix sorted_x_, products_;
+  std::optional<Matrix> sorted_x_;
+  Matrix products_;
   std::optional<ExpertProduct> gate_up_, down_;
 };
 

@@ -1,3 +1,5 @@
+#include <iterator>
+
 #include "arch/launch.h"
 #include "device/routing.h"
 #include "kernel/expert_rows.cuh"
@@ -24,7 +26,8 @@ arch::Launch element_threads(int64_t threads, arch::Stream stream) {
 }  // namespace
 
 void sort_by_ids(const SortByIds& sort, arch::Stream stream) {
-  arch::launch<sort_by_ids_kernel>(routing_blocks(1, stream), sort);
+  const int blocks = ceil_div(sort.ids.choices, kRouteThreads) + std::size(sort.tables);
+  arch::launch<sort_by_ids_kernel>(routing_blocks(blocks, stream), sort);
 }
 
 void split_by_ends(const SplitByEnds& split, arch::Stream stream) {

@@ -34,7 +34,7 @@ void describe_inputs(WgmmaParams& params, const Tile& tile) {
         kPanelBytes);
   };
   if (grouping.present())
-    params.maps.x = {describe_x(tokens), describe_x(token_step(tokens))};
+    params.maps.x = {describe_x(tokens), describe_x(kTokenStep)};
   else
     describe_tiles(params.maps.x, m, tokens, describe_x);
   const int row = code_row_bytes(weight.bits);
@@ -60,12 +60,25 @@ void describe_inputs(WgmmaParams& params, const Tile& tile) {
 void describe_output(WgmmaParams& params, const Tile& tile) {
   const Problem& problem = params.schedule.problem;
   const int pairs = params.schedule.pairs, box_pairs = tile.warp.n / 2;
-  const int halves = problem.epilogue.gated ? 1 : 2;
-  params.out = arch::make_tensor_map(problem.epilogue.out, 2,
-                                     {{pairs, 0, box_pairs},
-                                      {problem.m, 2 * problem.epilogue.out_stride, tile.warp.m},
-                                      {halves, int64_t{2} * pairs, halves}},
-                                     2 * box_pairs);
+  const int halves = problem.epilogue.gated ? 1 : 2, tokens = tile.warp.m;
+  const int64_t row_bytes = 2 * problem.epilogue.out_stride;
+  const arch::TensorAxis along_pairs{pairs, 0, box_pairs},
+      along_halves{halves, int64_t{2} * pairs, halves};
+  if (!params.schedule.grouping.present()) {
+    params.out = arch::make_tensor_map(problem.epilogue.out, 2,
+                                       {along_pairs, {problem.m, row_bytes, tokens}, along_halves},
+                                       2 * box_pairs);
+    return;
+  }
+  // An expert's rows end where only the GPU knows, and TMA clips a box only at the end of an axis.
+  // So the map has a window of one tile's rows before each row that a tile could end at.
+  const int64_t ends = int64_t{problem.m} + 1;
+  const uintptr_t first_window =
+      reinterpret_cast<uintptr_t>(problem.epilogue.out) - tokens * row_bytes;
+  params.out = arch::make_tensor_map(
+      reinterpret_cast<void*>(first_window), 2,
+      {along_pairs, {tokens, row_bytes, tokens}, along_halves, {ends, row_bytes, 1}},
+      2 * box_pairs);
 }
 
 }  // namespace mixgemm

@@ -28,7 +28,7 @@ bool persists(const Gemm& gemm, const Schedule& schedule) {
   const int width = epilogue.gated ? schedule.pairs : problem.weight.n;
   const bool aligned = is_output_aligned(problem, 8) && epilogue.out_stride >= width;
   const bool grouped = gemm.grouping().present();
-  const bool usual_gate = (grouped || !quantized) && epilogue.gated && !epilogue.residual &&
+  const bool usual_gate = epilogue.gated && !epilogue.residual &&
                           (epilogue.activation == ActivationFunction::kSilu ||
                            epilogue.activation == ActivationFunction::kClampedSwiglu);
   return (grouped || WgmmaRoles(gemm.spec()).may_persist) && gemm.tile().split_k == 1 &&
@@ -78,7 +78,7 @@ void launch(const Gemm& gemm, const Problem& problem, void*, arch::Stream stream
   WgmmaParams params = params_of(gemm, problem);
   params.pace = fresh_stage_bytes(tile, problem) / kPacedBytesPerCycle;
   describe_inputs(params, tile);
-  if (params.persistent && !gemm.grouping().present()) describe_output(params, tile);
+  if (params.persistent) describe_output(params, tile);
   const BlockResources block = resources_of(gemm, params);
   const int work_tiles = params.schedule.work_tiles;
   const int resident = resident_blocks(block, gemm.grouping().present());

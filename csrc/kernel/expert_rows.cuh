@@ -63,55 +63,69 @@ static __global__ void permute_columns_kernel(const __grid_constant__ PermuteCol
   if (bytes == 8) permute_row<uint64_t>(p, blockIdx.x, columns);
 }
 
-// Adds one run of each of a token's products to `sums`, in the order of the choices.
+// Some of a token's choices. The loads bypass L1, so that they are also right before the PDL wait.
+struct ChoiceBatch {
+  static constexpr int kSize = 8;
+
+  int rows[kSize];  // of the products, or -1
+  uint32_t weights[kSize];
+
+  __device__ ChoiceBatch(const SumChoices& p, int token, int first) {
+    const volatile int32_t* places = p.places;
+#pragma unroll
+    for (int i = 0; i < kSize; ++i) {
+      rows[i] = -1, weights[i] = 0;
+      if (first + i >= p.top_k) continue;
+      const int choice = token * p.top_k + first + i;
+      rows[i] = places ? places[choice] : p.ids.checked(load_id(p.ids, choice)) < 0 ? -1 : choice;
+      weights[i] = load_bits(p.weights.data, p.weights.index(token, first + i), p.weights.type);
+    }
+  }
+};
+
+// Adds one run of each of the batch's products to `sums`, in the order of the choices.
 template <class T>
-__device__ inline void add_choices(const SumChoices& p, int token, int column,
+__device__ inline void add_choices(const SumChoices& p, const ChoiceBatch& batch, int column,
                                    float (&sums)[kRun]) {
   using Run = Vector<uint32_t, kRun * sizeof(T) / 4>;
-  constexpr int kBatch = 4;
-#pragma unroll 1
-  for (int first = 0; first < p.top_k; first += kBatch) {
-    int rows[kBatch];
-    uint32_t weights[kBatch];
+  Run runs[ChoiceBatch::kSize] = {};
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      const int j = min(first + i, p.top_k - 1), choice = token * p.top_k + j;
-      rows[i] = p.places                                    ? p.places[choice]
-                : p.ids.checked(load_id(p.ids, choice)) < 0 ? -1
-                                                            : choice;
-      if (first + i >= p.top_k) rows[i] = -1;
-      weights[i] = load_bits(p.weights.data, p.weights.index(token, j), p.weights.type);
-    }
-    Run runs[kBatch] = {};
+  for (int i = 0; i < ChoiceBatch::kSize; ++i)
+    if (batch.rows[i] >= 0)
+      runs[i] = *reinterpret_cast<const Run*>(&p.products.at<T>(batch.rows[i], column));
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i)
-      if (rows[i] >= 0) runs[i] = *reinterpret_cast<const Run*>(&p.products.at<T>(rows[i], column));
+  for (int i = 0; i < ChoiceBatch::kSize; ++i) {
+    if (batch.rows[i] < 0) continue;
+    const float weight = to_float(batch.weights[i], p.weights.type);
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      const float weight = rows[i] < 0 ? 0 : to_float(weights[i], p.weights.type);
-#pragma unroll
-      for (int c = 0; c < kRun; ++c) {
-        float value;
-        if constexpr (sizeof(T) == 4)
-          value = arch::as_float(runs[i][c]);
-        else
-          value = arch::unpack_pair<T>(runs[i][c / 2])[c % 2];
-        sums[c] = arch::multiply_add(weight, value, sums[c]);
-      }
+    for (int c = 0; c < kRun; ++c) {
+      float value;
+      if constexpr (sizeof(T) == 4)
+        value = arch::as_float(runs[i][c]);
+      else
+        value = arch::unpack_pair<T>(runs[i][c / 2])[c % 2];
+      sums[c] = arch::multiply_add(weight, value, sums[c]);
     }
   }
 }
 
-// A thread makes one run of the output.
+// A thread makes one run of the output. The routing is older than the kernel before this one, which
+// triggers PDL only after its own wait, so the first of it is read early.
 template <class T>
 __global__ void sum_choices_kernel(const __grid_constant__ SumChoices p) {
   const int token = p.runs.quotient(global_thread());
   const int column = p.runs.remainder(global_thread()) * kRun;
+  ChoiceBatch batch(p, min(token, p.tokens - 1), 0);
   arch::pdl_wait();
   arch::pdl_trigger();
   if (token >= p.tokens) return;
   float sums[kRun] = {};
-  add_choices<T>(p, token, column, sums);
+#pragma unroll 1
+  for (int next = ChoiceBatch::kSize;; next += ChoiceBatch::kSize) {
+    add_choices<T>(p, batch, column, sums);
+    if (next >= p.top_k) break;
+    batch = ChoiceBatch(p, token, next);
+  }
 
   const Epilogue& e = p.epilogue;
   const int64_t index = token * e.out_stride + column;

@@ -5,6 +5,7 @@
 #include "arch/counting.cuh"
 #include "arch/pdl.cuh"
 #include "core/routing.h"
+#include "core/schedule.h"
 #include "kernel/elements.cuh"
 #include "warp/expert_ids.cuh"
 #include "warp/lane.cuh"
@@ -54,65 +55,69 @@ __device__ inline Scan add_up_block(int value) {
   return scan_block(value, [](int a, int b) { return a + b; });
 }
 
-// This thread's expert has the rows from `begin` up to `end`.
+// This thread's expert has the rows from `begin` up to `end`. Its tiles share them evenly, because
+// a very short tile takes as long to unpack as a full one.
 __device__ inline void write_tiles(const TileTable& table, int begin, int end) {
   const int start = begin & -table.alignment;
   const int count = end > begin ? ceil_div(end - start, table.tile_rows) : 0;
   const auto [inclusive, total] = add_up_block(count);
+  const EvenSplit steps(ceil_div(end - start, table.step), max(count, 1));
   for (int i = 0; i < count; ++i) {
-    const int row = start + i * table.tile_rows, first = max(row, begin);
-    table.tiles[inclusive - count + i] =
-        RowTile::of(threadIdx.x, first, min(row + table.tile_rows, end) - first);
+    const int row = start + steps[i].first * table.step, first = max(row, begin);
+    const int rows = min(steps[i].count * table.step, end - row) - (first - row);
+    table.tiles[inclusive - count + i] = RowTile::of(threadIdx.x, first, rows);
   }
   for (int i = total + threadIdx.x; i < table.capacity; i += kRouteThreads) table.tiles[i] = {};
   if (threadIdx.x == 0) *table.count = total;
 }
 
-// Calls visit(choice, its expert or -1).
-template <class Visit>
-__device__ inline void for_each_choice(const ExpertIds& ids, Visit visit) {
+// Adds the choices from `begin` up to `end` to their experts' counters. The whole block calls it.
+__device__ inline void count_choices(const ExpertIds& ids, int begin, int end, int* counters) {
   constexpr int kBatch = 8;  // loads in flight
 #pragma unroll 1
-  for (int first = threadIdx.x; first < ids.choices; first += kBatch * kRouteThreads) {
+  for (int first = begin + threadIdx.x; first < end; first += kBatch * kRouteThreads) {
     int64_t loaded[kBatch];
 #pragma unroll
     for (int i = 0; i < kBatch; ++i)
-      if (first + i * kRouteThreads < ids.choices)
-        loaded[i] = load_id(ids, first + i * kRouteThreads);
+      loaded[i] = first + i * kRouteThreads < end ? load_id(ids, first + i * kRouteThreads) : -1;
 #pragma unroll
     for (int i = 0; i < kBatch; ++i)
-      if (first + i * kRouteThreads < ids.choices)
-        visit(first + i * kRouteThreads, ids.checked(loaded[i]));
+      if (const int expert = ids.checked(loaded[i]); expert >= 0)
+        arch::increment(counters + expert);
   }
+  arch::sync_block();
 }
 
-// A counting sort in one block. The order of an expert's rows changes from run to run, which no
-// result can show: a row's sums do not depend on its place in a tile.
+// A counting sort. Every block counts all the choices, so that it need not wait for another, and
+// places one for each of its threads. Two more blocks write a table each.
+//
+// The order of an expert's rows changes from run to run, which no result can show: a row's sums do
+// not depend on its place in a tile.
 static __global__ void __launch_bounds__(kRouteThreads)
     sort_by_ids_kernel(const __grid_constant__ SortByIds p) {
+  const int choices = p.ids.choices, choice = global_thread();
+  const int first = min<int>(blockIdx.x * kRouteThreads, choices);
   int* counters = RouteMemory::get().of_experts;
   counters[threadIdx.x] = 0;
   arch::sync_block();
   arch::pdl_wait();
   arch::pdl_trigger();
-  for_each_choice(p.ids, [&](int, int expert) {
-    if (expert >= 0) arch::increment(counters + expert);
-  });
+  const int64_t id = choice < choices ? load_id(p.ids, choice) : -1;
+  count_choices(p.ids, 0, first, counters);
+  const int expert = p.ids.checked(id), rank = expert < 0 ? 0 : arch::increment(counters + expert);
   arch::sync_block();
+  count_choices(p.ids, first + kRouteThreads, choices, counters);
 
   const int count = counters[threadIdx.x];
   const auto [end, rows] = add_up_block(count);
+  if (first == choices) return write_tiles(p.tables[blockIdx.x % 2], end - count, end);
   counters[threadIdx.x] = end - count;
-#pragma unroll 1
-  for (const TileTable& table : p.tables) write_tiles(table, end - count, end);
-
-  for_each_choice(p.ids, [&](int choice, int expert) {
-    const int place = p.places[choice] = expert < 0 ? -1 : arch::increment(counters + expert);
-    if (p.row_experts && place >= 0) p.row_experts[place] = expert;
-  });
-  if (!p.row_experts) return;
-  for (int row = rows + threadIdx.x; row < p.ids.choices; row += kRouteThreads)
-    p.row_experts[row] = -1;
+  arch::sync_block();
+  if (choice >= choices) return;
+  const int place = p.places[choice] = expert < 0 ? -1 : counters[expert] + rank;
+  if (p.row_tokens && place >= 0) p.row_tokens[place] = p.ids.top_k.quotient(choice);
+  if (p.row_experts && place >= 0) p.row_experts[place] = expert;
+  if (p.row_experts && choice >= rows) p.row_experts[choice] = -1;
 }
 
 // The first expert that ends after this row, or -1.

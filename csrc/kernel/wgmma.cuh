@@ -27,9 +27,6 @@ class WgmmaKernel {
   static constexpr WgmmaRoles kRoles{Config::kSpec};
   static constexpr OutputScaling kScaling = staged_output_scaling<Config>();
   static constexpr int kTokens = Config::kWarpTokens;
-  // An expert's last tile is seldom full, so a grouped kernel has the main loop in up to four
-  // widths, and takes the narrowest that covers the tile.
-  static constexpr int kNarrowest = Scheduler::kGrouped ? token_step(kTokens) : kTokens;
 
  public:
   using Params = WgmmaParams;
@@ -110,29 +107,44 @@ class WgmmaKernel {
     for (; scheduler.has_work(); scheduler.advance()) {
       const WorkTile work = scheduler.work();
       if (kScaling.channel_scales && threadIdx.x == 0) prefetch_channel_scales(schedule, work);
-      if (!compute<kNarrowest>(params, pipeline, work, warp, threads)) return;
+      if (!compute(params, pipeline, work, warp, threads)) return;
     }
     TmaEpilogue<Config>::finish();
   }
 
-  // Multiplies and writes one work tile, and tells whether the block may go on to another.
+  // An expert's tiles are seldom full, so a grouped kernel takes the narrowest main loop that
+  // covers the tile. The other accumulators stay as they are.
   template <int Tokens>
-  __device__ static bool compute(const Params& params, Pipeline& pipeline, const WorkTile& work,
-                                 const WarpPosition& warp, int threads) {
-    if constexpr (Tokens < kTokens) {
-      if (!params.persistent || in_uniform_register(work.tokens()) > Tokens)
-        return compute<min(Tokens + kNarrowest, kTokens)>(params, pipeline, work, warp, threads);
+  __device__ static void multiply(WarpgroupAccumulators<Config>& accumulators, const Params& params,
+                                  Pipeline& pipeline, const WorkTile& work,
+                                  const WarpPosition& warp) {
+    constexpr int kNarrower = Scheduler::kGrouped ? narrower_width(Tokens, kTokens) : 0;
+    if constexpr (kNarrower > 0) {
+      if (in_uniform_register(work.tokens()) <= kNarrower)
+        return multiply<kNarrower>(accumulators, params, pipeline, work, warp);
     }
     using Narrow = Narrowed<Config, Tokens>;
     const Schedule& schedule = params.schedule;
-    WarpgroupAccumulators<Narrow> accumulators = {};
+    WarpgroupAccumulators<Narrow> sums = {};
     PipelineReader<Narrow> reader(pipeline, schedule, params.layout, warp, work.columns());
-    multiply_stages<Narrow>(accumulators, reader, Scheduler::weight_of(schedule, work),
+    multiply_stages<Narrow>(sums, reader, Scheduler::weight_of(schedule, work),
                             work.first_strip + warp.strip);
+#pragma unroll
+    for (int s = 0; s < kWgmmaWarpStrips<Config>; ++s)
+#pragma unroll
+      for (int i = 0; i < Narrow::kTokenTiles; ++i) accumulators[s][i] = sums[s][i];
+  }
 
-    if (Tokens < kTokens || ((kRoles.may_persist || Scheduler::kGrouped) && params.persistent)) {
+  // Multiplies and writes one work tile, and tells whether the block may go on to another.
+  __device__ static bool compute(const Params& params, Pipeline& pipeline, const WorkTile& work,
+                                 const WarpPosition& warp, int threads) {
+    const Schedule& schedule = params.schedule;
+    WarpgroupAccumulators<Config> accumulators = {};
+    multiply<kTokens>(accumulators, params, pipeline, work, warp);
+
+    if ((kRoles.may_persist || Scheduler::kGrouped) && params.persistent) {
       uint8_t* boxes = arch::shared_memory() + params.pipeline.stages * params.pipeline.stage_bytes;
-      TmaEpilogue<Narrow>::store(schedule, params.out, boxes, accumulators, work,
+      TmaEpilogue<Config>::store(schedule, params.out, boxes, accumulators, work,
                                  work.first_strip + warp.strip);
       return true;
     }

@@ -41,11 +41,13 @@ class SortedScheduler : public GroupedScheduler {
   }
 
   __device__ static WorkTile work_of(const Schedule& schedule, RowTile tile, int channel_tile) {
-    const int skipped = tile.first_row() & (row_alignment(Input::kBlockScales) - 1);
+    const Grouping& grouping = schedule.grouping;
+    const int skipped = Input::kBlockScales ? tile.first_row() & (grouping.table.alignment - 1) : 0;
     WorkTile work = whole_depth(schedule, channel_tile, tile.expert());
     work.first_token = tile.first_row() - skipped;
     work.end_token = tile.first_row() + tile.rows();
     work.skipped_tokens = skipped;
+    work.input_rows = grouping.input_rows;
     return work;
   }
 

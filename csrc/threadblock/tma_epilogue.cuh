@@ -4,7 +4,6 @@
 #pragma once
 
 #include "arch/tma.cuh"
-#include "threadblock/box_copy.cuh"
 #include "threadblock/epilogue.cuh"
 #include "threadblock/wgmma_params.h"
 #include "warp/warpgroup_mma.cuh"
@@ -33,28 +32,29 @@ class TmaEpilogue {
     Terms terms(schedule, strip * kStripPairs + quad_index(), kStripPairs, work.expert);
     terms.request_bias();
     const RowScales rows(schedule.problem, work.first_token);
-    if (!kGrouped && leader) arch::wait_for_tma_store_reads();
+    if (leader) arch::wait_for_tma_store_reads();
     arch::sync_threads(kFirstBarrier + group, 128);
     terms.resolve();
     const Epilogue& epilogue = schedule.problem.epilogue;
     if constexpr (!Config::Input::kQuantized)
-      fill_as<typename Config::Element>(epilogue, box, accumulators, terms, rows);
+      fill_as<typename Config::Element>(epilogue, box, accumulators, terms, rows, work);
     else if (epilogue.out_type == Scalar::kFloat16)
-      fill_as<Half>(epilogue, box, accumulators, terms, rows);
+      fill_as<Half>(epilogue, box, accumulators, terms, rows, work);
     else
-      fill_as<Bfloat16>(epilogue, box, accumulators, terms, rows);
-    if constexpr (!kGrouped) arch::fence_async_proxy();
+      fill_as<Bfloat16>(epilogue, box, accumulators, terms, rows, work);
+    arch::fence_async_proxy();
     arch::sync_threads(kFirstBarrier + group, 128);
-    if constexpr (kGrouped)
-      copy_box<kTokens, kRowBytes>(schedule, box, work,
-                                   (strip - threadIdx.x / 32 % 4 * kStrips) * kStripPairs);
-    else if (leader)
+    if (!leader) return;
+    if constexpr (kGrouped)  // The tile's rows are the last of the window that ends where it does.
+      arch::tma_store(map, strip * kStripPairs, kTokens - work.tokens() + work.skipped_tokens, 0,
+                      work.end_token, box);
+    else
       arch::tma_store(map, strip * kStripPairs, work.first_token, 0, box);
   }
 
   // Shared memory must outlive the TMA store.
   __device__ static void finish() {
-    if (!kGrouped && threadIdx.x % 128 == 0) arch::wait_for_tma_store_reads();
+    if (threadIdx.x % 128 == 0) arch::wait_for_tma_store_reads();
   }
 
  private:
@@ -84,7 +84,7 @@ class TmaEpilogue {
     using enum ActivationFunction;
     if (kGrouped && epilogue.activation == kClampedSwiglu)
       fill<T, kClampedSwiglu>(arguments...);
-    else if ((kGrouped || !Config::Input::kQuantized) && epilogue.gated)
+    else if (epilogue.gated)
       fill<T, kSilu>(arguments...);
     else
       fill<T, kNone>(arguments...);
@@ -92,14 +92,17 @@ class TmaEpilogue {
 
   template <class T, ActivationFunction Gate>
   __device__ static void fill(uint8_t* box, const WarpgroupAccumulators<Config>& accumulators,
-                              const Terms& terms, const RowScales& rows) {
+                              const Terms& terms, const RowScales& rows, const WorkTile& work) {
     constexpr bool kGated = Gate != ActivationFunction::kNone;
     // Matrix i of a stmatrix is half i % 2 of token tile i / 2.
-    const int lane = lane_index(), row = lane / 16 * 8 + lane % 8;
-    const int swizzle = kRowBytes == 128 ? row % 8 : row % 8 / 2;
+    const int lane = lane_index(), row = lane / 16 * 8 + lane % 8 - work.skipped_tokens;
+    const int swizzle = kRowBytes == 128 ? row & 7 : (row & 7) / 2;
     uint8_t* start = box + (lane / 8 % 2 * kTokens + row) * kRowBytes;
 #pragma unroll
     for (int tile = 0; tile < Config::kTokenTiles; tile += 2) {
+      if (kGrouped && tile > 0 && 8 * tile >= work.tokens()) break;
+      // Skipped tokens go to the end of the box, which is not stored.
+      uint8_t* to = start + (tile == 0 && row < 0 ? kTokens : 8 * tile) * kRowBytes;
       const float scales[2][2] = {{rows.at(tile, 0), rows.at(tile, 1)},
                                   {rows.at(tile + 1, 0), rows.at(tile + 1, 1)}};
 #pragma unroll
@@ -121,8 +124,7 @@ class TmaEpilogue {
           matrices[2 * t + 1] = kGated ? 0 : arch::pack_pair<T>(values[2], values[3]);
         }
         const int unit = threadIdx.x / 32 % 4 * kStrips + s;
-        arch::store_matrices_transposed(start + 8 * tile * kRowBytes + 16 * (unit ^ swizzle),
-                                        matrices);
+        arch::store_matrices_transposed(to + 16 * (unit ^ swizzle), matrices);
       }
     }
   }

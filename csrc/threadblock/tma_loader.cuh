@@ -13,7 +13,6 @@ template <class Config>
 class TmaLoader {
   static constexpr int kTokens = Config::kWarpTokens;
   static constexpr bool kGrouped = Config::Scheduler::kGrouped;
-  static constexpr int kTokenStep = token_step(kTokens);
   // Narrow tiles serve experts with few rows. Their weights should not push x and the results out
   // of L2.
   static constexpr bool kReadsWeightsOnce = kTokens <= 64;

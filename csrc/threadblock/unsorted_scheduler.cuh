@@ -25,7 +25,7 @@ class UnsortedScheduler : public GroupedScheduler {
     arch::sync_block();
     WorkTile work = whole_depth(schedule, channel_tile, list.expert);
     work.end_token = list.count;
-    work.list = &list;
+    work.input_rows = list.input_rows, work.output_rows = list.output_rows;
     return work;
   }
 

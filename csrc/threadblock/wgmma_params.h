@@ -37,7 +37,7 @@ struct PipelineLayout {
 
 struct alignas(128) WgmmaParams {  // A tensor map has half that alignment before CUDA 13.
   InputMaps maps;
-  arch::TensorMap out;  // [lower, upper][token][pair], if persistent
+  arch::TensorMap out;  // [lower, upper][token][pair], if persistent; see describe_output
   Schedule schedule;
   StageLayout layout;
   PipelineLayout pipeline;
@@ -65,8 +65,16 @@ struct WgmmaRoles {
         may_persist(spec.warp.m >= 64) {}
 };
 
-// A grouped kernel loads and multiplies a short tile in steps of this many tokens.
-constexpr int token_step(int tile_tokens) { return round_up(ceil_div(tile_tokens, 4), 16); }
+// A grouped kernel loads a short tile in steps of this many tokens.
+inline constexpr int kTokenStep = 16;
+
+// It has the main loop in four widths at most, since with more ptxas serializes the wgmma. An
+// expert's tiles share its rows evenly, so most are nearly full. This is the width after `width`.
+constexpr int narrower_width(int width, int tile_tokens) {
+  if (width > tile_tokens - 2 * kTokenStep) return width - kTokenStep;
+  if (width < tile_tokens - 2 * kTokenStep) return 0;
+  return min(width - kTokenStep, round_up(tile_tokens / 3, kTokenStep));
+}
 
 // The shared memory in which one warpgroup stages its 16-bit output for TMA.
 constexpr int output_box_bytes(const Shape& warpgroup) { return 2 * warpgroup.m * warpgroup.n; }

@@ -31,14 +31,19 @@ def all_expert_kernels() -> dict[str, Kernel]:
     }
 
 
-def token_step(spec: Spec) -> int:
-    """A tile that is not full is multiplied in a whole number of these, as wgmma_params.h says."""
+def token_widths(spec: Spec) -> tuple[int, ...]:
+    """Of a kernel's main loops, from the widest, as `narrower_width` in wgmma_params.h gives them.
+    The narrowest is repeated to make four."""
     tokens = spec.threadblock[0]
-    return -(-tokens // 64) * 16 if spec.family == "wgmma" else tokens
+    if spec.family != "wgmma":
+        return (tokens,) * 4
+    widths = (tokens, tokens - 16, tokens - 32, min(tokens - 48, -(-tokens // 48) * 16))
+    return tuple(max(width, 16) for width in widths)
 
 
 def _specs(scheduler: str) -> tuple[Spec, ...]:
+    """The tile of two tokens is left out: an expert's rows are not known when it is chosen."""
+    decode = [spec for spec in specs() if spec.family == "decode" and spec.warp[0] >= 8]
     if scheduler == SORTED:
-        return *(spec for spec in specs() if spec.family in ("decode", "mma")), *specs(_WGMMA_TABLE)
-    decode = (spec for spec in specs() if spec.family == "decode")
+        return *decode, *(spec for spec in specs() if spec.family == "mma"), *specs(_WGMMA_TABLE)
     return tuple(spec for spec in decode if scheduler == UNSORTED or spec.warp[0] == 8)

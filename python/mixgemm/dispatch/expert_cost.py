@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mixgemm.catalog.expert_kernels import SORTED, SUMMING, token_step
+from mixgemm.catalog.expert_kernels import SORTED, SUMMING, token_widths
 from mixgemm.catalog.formats import STRIP
 from mixgemm.catalog.kernels import Kernel
 from mixgemm.dispatch import resources
@@ -42,7 +42,7 @@ class GroupedCosts:
         self.rows = [row_name(kernel) for kernel in kernels]
         self.m, self.n, self.k = np.array([tile.threadblock for tile in by_tile], float).T
         self.channel_tiles = np.ceil(product.strips * STRIP / self.n)
-        self.step = np.array([token_step(kernel.spec) for kernel in kernels], float)
+        self.widths = np.array([token_widths(kernel.spec) for kernel in kernels], float).T
         self.unpacking = np.array([k.unpacking for k in kernels], float)
         self.warps, self.slices, self.in_flight, self.rate, self.resident = np.array(
             [
@@ -57,8 +57,7 @@ class GroupedCosts:
             ],
             float,
         ).T
-        fitted = fitted_weights()
-        self.weights = np.array([fitted.get(row, fitted[row.split("_")[0]]) for row in self.rows]).T
+        self.weights = np.array([_weights_of(row) for row in self.rows]).T
 
     def microseconds(self, tokens: int, top_k: int, experts: int) -> Values:
         return combine(self.terms(tokens, top_k, experts) * self.weights)
@@ -77,7 +76,7 @@ class GroupedCosts:
         rows, counts = _loads(tokens, top_k, experts)
         blocks, channel_tiles = self.blocks(tokens, top_k, experts), self.channel_tiles
         row_tiles = blocks / channel_tiles
-        multiplied = counts @ (np.ceil(rows[:, None] / self.step) * self.step)
+        multiplied = counts @ self._multiplied(rows[:, None])
         depth, launched = np.ceil(p.k / self.k) * self.k, np.full_like(self.m, choices)
         if self.scheduler == SORTED:
             launched = launched.clip(max=choices / self.m + min(choices, experts))
@@ -114,6 +113,11 @@ class GroupedCosts:
         terms = np.stack([np.broadcast_to(cycles[name], self.m.shape) for name in TERMS])
         return np.asarray(terms * (1e6 / gpu.clock_hz))
 
+    def _multiplied(self, rows: Values) -> Values:
+        """[number of rows, tile]: with the padding. An expert's tiles share its rows evenly."""
+        tiles, widths = np.ceil(rows / self.m), self.widths[:, None]
+        return np.asarray(tiles * np.where(widths >= rows / tiles, widths, np.inf).min(axis=0))
+
 
 def combine(terms: Values) -> Values:
     limits, extras = terms[: len(LIMITS)], terms[len(LIMITS) :]
@@ -121,9 +125,16 @@ def combine(terms: Values) -> Values:
 
 
 def row_name(kernel: Kernel) -> str:
-    """Its row of the table, for all formats and inputs. The family's serves if it is missing."""
+    """Its row of the table, for all formats."""
     tokens, channels, _ = kernel.spec.warp
-    return f"{kernel.spec.family}_{tokens}x{channels}_{kernel.scheduler}"
+    name = f"{kernel.spec.family}_{tokens}x{channels}_{kernel.scheduler}"
+    return f"{name}_byte" if kernel.input.quantized else name
+
+
+def _weights_of(row: str) -> Values:
+    """A tile that was not timed with 8-bit input has its 16-bit row, or else its family's."""
+    fitted, names = fitted_weights(), (row, row.removesuffix("_byte"), row.split("_")[0])
+    return next(fitted[name] for name in names if name in fitted)
 
 
 @lru_cache(maxsize=4096)
