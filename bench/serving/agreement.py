@@ -58,6 +58,8 @@ CHECKS: dict[str, list[tuple[str, str, tuple[str, ...]]]] = {
 }
 # A wrong weight gives an error near the deviation itself, and rounding gives about a twentieth.
 _MAX_RELATIVE_ERROR = 0.25
+# Many random blocks amplify FP8's rounding past that, in Marlin's engine too.
+_MAX_OVER_MARLIN = 1.25
 
 
 def jobs(checks: list[str], folder: Path) -> list[list[Setup]]:
@@ -111,15 +113,30 @@ def rows(outcomes: list[Outcome]) -> Iterator[Row]:
         for setup, outputs in outcomes:
             if setup.kernels == kernels and "logprobs" in outputs:
                 references.setdefault((setup.model, setup.mode == "lora"), outputs)
+    compared = []
     for setup, outputs in outcomes:
         row = {"model": setup.model.name, "mode": setup.mode, "kernels": setup.kernels}
         row |= {key: outputs.get(key) for key in ("cache", "start_s", "our_layers")}
         reference = references.get((setup.model, setup.mode == "lora"))
         row |= _compare(outputs, reference) if reference and "logprobs" in outputs else {}
-        yield row | {"failure": _failure(setup, outputs, row)}
+        compared.append(row)
+    for (setup, outputs), row in zip(outcomes, compared, strict=True):
+        yield row | {"failure": _failure(setup, outputs) or disagreement(row, compared)}
 
 
-def _failure(setup: Setup, outputs: dict[str, Any], row: Row) -> str | None:
+def disagreement(row: Row, others: list[Row]) -> str | None:
+    if row.get("logprob_error") is None:
+        return "nothing ran to compare it with"
+    bounds = [
+        _MAX_OVER_MARLIN * (other.get("logprob_error") or 0)
+        for other in others
+        if (other["model"], other["kernels"]) == (row["model"], "marlin")
+    ]
+    bound = max([_MAX_RELATIVE_ERROR * row["logprob_deviation"], *bounds])
+    return None if row["logprob_error"] <= bound else "its results differ"
+
+
+def _failure(setup: Setup, outputs: dict[str, Any]) -> str | None:
     if "logprobs" not in outputs:
         return "it failed or ran out of time"
     if outputs["obstacles"]:
@@ -132,10 +149,6 @@ def _failure(setup: Setup, outputs: dict[str, Any], row: Row) -> str | None:
         return "a batch changed its results"
     if outputs.get("answers_right") is False:
         return "it gave a wrong answer"
-    if "logprob_error" not in row:
-        return "nothing ran to compare it with"
-    if not row["logprob_error"] <= _MAX_RELATIVE_ERROR * row["logprob_deviation"]:
-        return "its results differ"
     return None
 
 

@@ -19,8 +19,7 @@ _LENGTH = CONTEXT + _STEPS + 32
 _UNCAPTURED_CONTEXT = CONTEXT + 1  # The largest CUDA graph holds CONTEXT tokens.
 _LONE_PROMPTS = 9
 SPLIT_MODES = ("two-ranks", "expert-parallel")
-# The models whose layers the plug-in takes without being asked.
-_TAKEN_BY_DEFAULT = ("llama3-8b", "smollm", "gptq", "awq", "w4a16", "w8a16", "w8a8")
+_TAKEN_ON_REQUEST = ("modelopt-fp8",)
 _QUESTIONS = {
     "What is the capital of France?": "Paris",
     "Which is the largest planet in the solar system?": "Jupiter",
@@ -172,7 +171,7 @@ def _set_environment(setup: Setup) -> None:
     os.environ.pop("MIXGEMM_VLLM", None)
     if setup.kernels != "mixgemm":
         os.environ["MIXGEMM_VLLM"] = "0"
-    elif setup.model.name not in _TAKEN_BY_DEFAULT:
+    elif setup.model.name in _TAKEN_ON_REQUEST:
         os.environ["MIXGEMM_VLLM"] = "1"
     if setup.cache:
         os.environ["VLLM_CACHE_ROOT"] = str(setup.cache)

@@ -66,7 +66,9 @@ TIMED = {
     "llama3-8b": Timed(
         _LLAMA3_8B | {"quantization_config": _W4A16}, ("mixgemm", "default", "marlin", "humming")
     ),
-    "llama3-8b-fp8": Timed(_LLAMA3_8B | {"quantization_config": w8a8("float")}),
+    "llama3-8b-fp8": Timed(
+        _LLAMA3_8B | {"quantization_config": w8a8("float")}, ("mixgemm", "default", "marlin")
+    ),
     "llama3-8b-nvfp4": Timed(_LLAMA3_8B | {"quantization_config": _NVFP4}),
     # 8 of Qwen3-30B-A3B's 48 blocks.
     "qwen3-moe-8": Timed(_QWEN3_MOE | {"quantization_config": _W4A16}),

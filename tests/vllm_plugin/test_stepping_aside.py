@@ -52,13 +52,15 @@ def test_it_is_on_for_hopper_or_on_request(
     assert log() == (["MIXGEMM_VLLM='maybe' is ignored: use 1 or 0"] if setting == "maybe" else [])
 
 
-@pytest.mark.parametrize("name", ["w2a16-g128", "mxfp4", "modelopt-fp8-block"])
-def test_formats_that_were_not_measured_are_taken_only_on_request(unhooked, monkeypatch, name):
+def test_only_static_fp8_waits_for_a_request_on_hopper(unhooked, monkeypatch):
     monkeypatch.delenv("MIXGEMM_VLLM")
     monkeypatch.setattr(internals, "cuda_generation", lambda: 9)
+    monkeypatch.setattr(internals, "rounds_inputs_to_fp8", lambda: True)
     mixgemm.vllm.register()
+    for name in "w2a16-g128", "mxfp4", "modelopt-fp8-block":
+        assert is_taken(loaded(FORMATS[name])[0]), name
     with pytest.raises(ValueError, match=r"neither vLLM nor mixgemm.*only with MIXGEMM_VLLM=1"):
-        loaded(FORMATS[name])
+        loaded(FORMATS["modelopt-fp8"])
 
 
 def test_registering_again_changes_nothing(unhooked):

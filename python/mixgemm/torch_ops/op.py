@@ -35,7 +35,7 @@ def linear(
         )
     weight = QuantizedWeight(storage, parse_layout(layout))
     options = activation, gated, out_dtype, quantize_input, batch_invariant
-    return _multiply(weight, x, storage, layout, bias, residual, *options)
+    return multiply(weight, x, storage, layout, bias, residual, *options)
 
 
 def eager_linear(weight: QuantizedWeight, *arguments: Any) -> Tensor:
@@ -44,10 +44,10 @@ def eager_linear(weight: QuantizedWeight, *arguments: Any) -> Tensor:
     if needs_gradients(x, bias, residual):
         result: Tensor = _EagerLinear.apply(*arguments, weight)
         return result
-    return _multiply(weight, *arguments)
+    return multiply(weight, *arguments)
 
 
-def _multiply(weight: QuantizedWeight, *arguments: Any) -> Tensor:
+def multiply(weight: QuantizedWeight, *arguments: Any) -> Tensor:
     x, _, _, bias, residual, activation, gated, out_dtype, quantize_input, invariant = arguments
     result: Tensor = ops.linear(
         x,
@@ -64,7 +64,7 @@ def _multiply(weight: QuantizedWeight, *arguments: Any) -> Tensor:
 
 
 @linear.register_fake
-def _empty_result(
+def empty_result(
     x: Tensor,
     storage: Tensor,
     layout: str,
@@ -111,7 +111,7 @@ def _gradients(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
 class _EagerLinear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
-        result = _multiply(arguments[-1], *arguments[:-1])
+        result = multiply(arguments[-1], *arguments[:-1])
         _save_for_backward(ctx, arguments[:-1], result)
         return result
 

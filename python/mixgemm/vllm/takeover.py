@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
+from mixgemm.torch_ops.inference_op import drop_autograd
 from mixgemm.version import __version__
 from mixgemm.vllm import internals
 from mixgemm.vllm.experts import MixgemmMoEMethod
@@ -30,7 +31,7 @@ def _watch(is_requested: bool, layer: Any, method: Any) -> None:
     try:
         if obstacle := internals.engine_obstacle():
             raise Unsupported(obstacle)
-        internals.add_compiler_passes(fuse_gates, replace_norms)
+        internals.add_compiler_passes(fuse_gates, replace_norms, drop_autograd)
         if isinstance(method, internals.experts_method_base()):
             internals.keep_loading_through(layer, method)
         repack = method.process_weights_after_loading

@@ -14,10 +14,7 @@ from mixgemm.vllm.formats.format import Format, Shape, Unsupported, even_then_od
 
 __all__ = ["Format", "Shape", "Unsupported", "even_then_odd", "format_of"]
 
-_Table = dict[str, Callable[[Any], Format]]
-
-# These have been measured against vLLM's kernels, in whole engines.
-_BY_DEFAULT: _Table = {
+_READERS: dict[str, Callable[[Any], Format]] = {
     "AutoGPTQLinearMethod": integers.gptq,
     "AutoAWQLinearMethod": integers.awq,
     "AutoAWQMarlinLinearMethod": integers.awq,
@@ -25,8 +22,6 @@ _BY_DEFAULT: _Table = {
     "CompressedTensorsWNA8Int": integers.pack_quantized,
     "CompressedTensorsW8A8Int8": integers.w8a8,
     "CompressedTensorsW4A8Int": integers.w4a8,
-}
-_ON_REQUEST: _Table = {
     "Fp8LinearMethod": fp8.native,
     "CompressedTensorsW8A8Fp8": fp8.w8a8,
     "CompressedTensorsW8A16Fp8": fp8.w8a16,
@@ -54,12 +49,11 @@ def format_of(layer: Any, is_requested: bool) -> Format:
     if type(source).__name__ == "CompressedTensorsLinearMethod":
         source = layer.scheme
     name = type(source).__name__
-    if not is_requested and (bits := getattr(source, "num_bits", 4)) not in (4, 8):
-        raise Unsupported(f"{bits}-bit weights are taken only with MIXGEMM_VLLM=1")
-    if not is_requested and name in _ON_REQUEST:
-        raise Unsupported(f"{name} is taken only with MIXGEMM_VLLM=1")
-    if (describe := _BY_DEFAULT.get(name) or _ON_REQUEST.get(name)) is None:
+    if (describe := _READERS.get(name)) is None:
         raise Unsupported(f"{name} is not supported")
     if layer.params_dtype not in (torch.float16, torch.bfloat16):
         raise Unsupported(f"{layer.params_dtype} activations would be rounded to 16 bits")
-    return describe(source)
+    format = describe(source)
+    if format.input_scale and not is_requested:  # Its prefill runs on 16-bit tensor cores.
+        raise Unsupported("static FP8 activation scales are taken only with MIXGEMM_VLLM=1")
+    return format
