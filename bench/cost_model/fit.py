@@ -11,7 +11,7 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from bench import tables
-from bench.harness.layers import FORMATS
+from bench.harness.layers import SWEPT_FORMATS
 from mixgemm.catalog.kernels import all_kernels
 from mixgemm.dispatch import cost, named_gpu, parse_tile
 from mixgemm.dispatch.problem import quantized_problem
@@ -48,13 +48,14 @@ def read_samples(rows: Sequence[tables.Row]) -> Samples:
 def _samples(rows: Sequence[tables.Row]) -> Iterator[tuple[Key, int, Values, float]]:
     by_cell = tables.group((row for row in rows if row["tile"]), tables.SWEEP.cell)
     for number, ((format, layer, arch, m), timed) in enumerate(by_cell.items()):
-        bits, group_size, quantize_input = FORMATS[format]
+        bits, group_size, quantize_input = SWEPT_FORMATS[format]
         n, k = map(int, layer.split("x"))
         problem = quantized_problem(m, n, k, bits, group_size, quantize_input=quantize_input)
         gpu = named_gpu("H100")._replace(arch=arch)
         arrays = tile_arrays(problem, gpu)
         counted = cost.count_terms(problem, gpu, arrays, m)
-        places = {tile: i for i, tile in enumerate(arrays.tiles)}
+        too_wide = arrays.too_wide(m)  # Dispatch never chooses these.
+        places = {tile: i for i, tile in enumerate(arrays.tiles) if not too_wide[i]}
         for row in timed:
             if (tile := parse_tile(row["tile"])) in places:
                 time = Times(row["chained_us"], row["isolated_us"]).both

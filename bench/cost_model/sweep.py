@@ -15,7 +15,7 @@ from bench import tables
 from bench.dense.variants import held_to_sm80
 from bench.harness import session
 from bench.harness.contest import Layer
-from bench.harness.layers import FORMATS, LAYERS, Shape
+from bench.harness.layers import FORMATS, LAYERS, SWEPT_FORMATS, Shape
 from bench.harness.weights import RandomWeight
 from mixgemm.dispatch import Gpu, Problem
 from mixgemm.dispatch.cost import estimate
@@ -97,7 +97,7 @@ def time_roughly(contenders: Sequence[Sequence[Step]], launches: int) -> list[Ti
 
 @functools.lru_cache(maxsize=1)
 def make_layer(format: str, layer: str) -> Layer:
-    return Layer(RandomWeight(Shape(*map(int, layer.split("x"))), FORMATS[format]))
+    return Layer(RandomWeight(Shape(*map(int, layer.split("x"))), SWEPT_FORMATS[format]))
 
 
 def measure(format: str, name: str, arch: int, m: int) -> Iterator[tables.Row]:
@@ -123,4 +123,5 @@ def plan(_: argparse.Namespace) -> session.Plan:
             cells += [(format, name, 90, m) for m in sorted(tokens)]
             held = rng.sample(sorted(tokens), len(tokens) // (4 if quantize_input else 2))
             cells += [(format, name, 80, m) for m in held]
+        cells += [("w4a16_g32", name, 90, m) for m in (1, 2, 4)]
     return session.Plan(tables.SWEEP, cells, measure)

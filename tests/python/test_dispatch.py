@@ -63,6 +63,17 @@ def test_the_family_follows_the_number_of_tokens(gpu):
     assert family(4096) == ("wgmma" if gpu.startswith("H") else "mma")
 
 
+@pytest.mark.parametrize("quantize_input", ["int8_row", "fp8_row"])
+@pytest.mark.parametrize(("n", "k"), [*QWEN_LAYERS, (28672, 4096), (4096, 14336)])
+def test_a_choice_is_neither_too_wide_nor_too_shallow(n, k, quantize_input):
+    def choice(m):
+        return mg.plan(m=m, n=n, k=k, quantize_input=quantize_input, gpu="H100").tile
+
+    assert choice(1).warp[0] <= 8
+    assert choice(256).warp[0] in (*range(129), 256)
+    assert choice(256).stages > 3
+
+
 @pytest.mark.parametrize("gpu", KNOWN_GPUS, ids=GPU_NAMES)
 @pytest.mark.parametrize("group_size", [None, 32, 128])
 @pytest.mark.parametrize("bits", [4, 8])

@@ -19,7 +19,7 @@ _FEW_TOKENS, _MIN_BYTES_TO_FILL, _MIN_FILL = 8, 1 << 20, 2 / 3
 # The streaming families read the weight again for each tile of tokens. Past this many bytes they
 # are bound by L2 on any GPU, whatever weights fitted to one GPU say.
 _MAX_BYTES_READ_AGAIN = 64 << 20
-_LAST_RESORT = 1e6  # the factor on the cost of a tile that breaks either rule
+_LAST_RESORT = 1e6  # the factor on the cost of a tile that breaks a rule
 
 # The model chooses at these numbers of tokens, and a batch takes the choice at the next one. They
 # are so close that no tile starts another row of blocks in between.
@@ -84,7 +84,8 @@ def _scores(layer: Problem, gpu: Gpu, arrays: TileArrays, batches: NDArray[np.ge
     underfills = must_fill & (costs.blocks < _MIN_FILL * gpu.sms)
     max_passes = 2 + _MAX_BYTES_READ_AGAIN // layer.weight_bytes
     rereads = arrays.streaming & (m > max_passes * arrays.m)
-    return costs.microseconds * np.where(underfills | rereads, _LAST_RESORT, 1)
+    unfit = underfills | rereads | arrays.starves | arrays.too_wide(m)
+    return costs.microseconds * np.where(unfit, _LAST_RESORT, 1)
 
 
 @lru_cache(maxsize=1024)

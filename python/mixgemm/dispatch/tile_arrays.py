@@ -19,6 +19,7 @@ Values = NDArray[np.float64]
 # Dense 16-bit multiply-adds of one SM in a cycle, with float32 accumulators.
 _MMA_RATES = {80: 1024, 86: 256, 89: 256, 120: 256}
 _WGMMA_RATE = 2048
+_MMA_TOKENS, _USUAL_TOKENS = 8, 128
 
 
 class TileArrays:
@@ -33,6 +34,7 @@ class TileArrays:
         self.warps = np.array([resources.multiplying_warps(t) for t in tiles], float)
         self.streaming = np.array([t.family in STREAMING_FAMILIES for t in tiles])
         self.in_flight = np.array([t.stages for t in tiles], float) - ~self.streaming
+        self.starves = np.array([_starves(*pair) for pair in zip(tiles, kernels, strict=True)])
         self.persistent = np.array([resources.may_persist(t) for t in tiles])
         self.clustered = np.array([resources.splits_in_cluster(t, gpu) for t in tiles])
         self.second_kernel = (self.split > 1) & ~self.clustered
@@ -48,6 +50,12 @@ class TileArrays:
         )
         self.unpacking = np.array([k.unpacking for k in kernels], float)
 
+    def too_wide(self, m: Values | int) -> NDArray[np.bool_]:
+        """Whether a narrower tile does the same with less padding."""
+        has_idle_mma = self.streaming & (m <= self.m - _MMA_TOKENS)
+        saves_no_tile = np.ceil(m / self.m) == np.ceil(m / _USUAL_TOKENS)
+        return np.asarray(has_idle_mma | ((self.m > _USUAL_TOKENS) & saves_no_tile))
+
     def where(self, wanted: NDArray[np.bool_]) -> "TileArrays":
         part = copy.copy(self)
         vars(part).update({name: array[wanted] for name, array in vars(self).items()})
@@ -56,6 +64,12 @@ class TileArrays:
 
 def tile_arrays(problem: Problem, gpu: Gpu) -> TileArrays:
     return _tile_arrays(layer_of(problem), gpu)
+
+
+def _starves(tile: Tile, kernel: Kernel) -> bool:
+    """A wgmma loop that scales its sums holds two stages, and one more cannot hide a load."""
+    scales_sums = kernel.input.drains or kernel.format.scales.kind != "channel"
+    return tile.family == "wgmma" and kernel.input.quantized and scales_sums and tile.stages <= 3
 
 
 def tile_name(kernel: Kernel) -> str:
