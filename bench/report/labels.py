@@ -76,6 +76,13 @@ SERVED_MODELS = {
     "qwen3-moe-8": "8 blocks of Qwen3-30B-A3B, W4A16",
     "gpt-oss-8": "8 blocks of gpt-oss-20b",
 }
+_SMALL_MODELS = {
+    "smollm": "SmolLM2-135M-Instruct, W4A16",
+    "gpt-oss": "gpt-oss's MXFP4 experts",
+    "fp8-block": "FP8 in blocks",
+    "modelopt-fp8": "ModelOpt's static FP8",
+    "modelopt-nvfp4": "ModelOpt's NVFP4",
+}
 SERVING_KERNELS = {"default": "vLLM's default", "marlin": "Marlin", "humming": "Humming"}
 PERPLEXITY_FORMATS = {
     "bf16": "bfloat16",
@@ -105,6 +112,12 @@ PERPLEXITY_METHODS = {
     "w4a16 g64 / clipped": "Groups of 64, `--search-clipping`",
     "w4a16 / clipped": "Groups of 128, `--search-clipping`",
 }
+
+
+def served_label(name: str) -> str:
+    format = name.removeprefix("moe-")
+    small = _SMALL_MODELS.get(format, format.upper()) + ", experts" * (format != name)
+    return SERVED_MODELS.get(name, small)
 
 
 def format_label(name: str) -> str:

@@ -6,7 +6,7 @@ from bench.report.ratios import Ratios
 from bench.tables import TIMES
 
 NOT_MEASURED = "Not measured."
-RECORDED = "The peers' times come from another run on the same kind of GPU."
+RECORDED = "Recorded peers' times come from another run on the same kind of GPU."
 ISOLATED = TIMES[1:]  # for tables in which chained times add little
 
 Line = Callable[[list[int], str], Ratios]  # takes numbers of tokens and a mode

@@ -25,6 +25,7 @@ def experts(results: Results) -> str:
             if all(ratios.complete for ratios in modes):
                 label = format_label(format) + ", skewed" * (routing == "skewed")
                 label += ", held to sm_80, over Marlin" * (arch == 80)
+                label += " (recorded peers)" * modes[0].recorded
                 rows.append(
                     [label, *(at_tokens(line, m, ISOLATED) for m in TOKENS), worst_case(modes)]
                 )

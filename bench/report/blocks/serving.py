@@ -1,7 +1,7 @@
 """Tables of whole vLLM engines."""
 
 from bench.report.figures import SERVING_BATCHES, Results
-from bench.report.labels import SERVED_MODELS, SERVING_KERNELS
+from bench.report.labels import SERVED_MODELS, SERVING_KERNELS, served_label
 from bench.report.markdown import table
 from bench.serving.__main__ import SERVING
 from bench.serving.agreement import AGREEMENT
@@ -14,24 +14,26 @@ def serving(results: Results) -> str:
         by_batch = {row["batch"]: row for row in timed}
         if by_batch.keys() >= set(SERVING_BATCHES):
             times = [by_batch[batch] for batch in SERVING_BATCHES]
+            uncaptured = times[0]["uncaptured_first_token_ms"]
             rows.append(
                 [
-                    SERVED_MODELS.get(model, model),
+                    served_label(model),
                     SERVING_KERNELS.get(kernels, kernels),
                     *(f"{row['step_ms']:.2f} ({row['graph_ms']:.2f})" for row in times),
                     *(f"{row['first_token_ms']:.0f}" for row in times),
+                    f"{uncaptured:.0f}" if uncaptured else "",
                 ]
             )
     first, *others = SERVING_BATCHES
     header = ["Model", "Kernels", f"Step, batch {first}", *others]
-    return table([*header, f"First token, batch {first}", *others], rows)
+    return table([*header, f"First token, batch {first}", *others, "Uncaptured"], rows)
 
 
 def starting(results: Results) -> str:
     rows = []
     for cache in "empty", "warm":
         for model, times in results.start_times(cache).items():
-            label = SERVED_MODELS.get(model, f"{model.upper()}, two blocks")
+            label = served_label(model) + ", two blocks" * (model not in SERVED_MODELS)
             rows.append([label, cache, *(f"{time:.1f}" for time in times)])
     return table(["Model", "Caches", "mixgemm", "vLLM's default"], rows)
 
@@ -47,7 +49,7 @@ def agreement(results: Results) -> str:
         ]
         if errors[0] is not None:
             texts = ["" if error is None else f"{error:.2g}" for error in errors]
-            rows.append([SERVED_MODELS.get(model, model.upper()), mode, *texts])
+            rows.append([served_label(model), mode, *texts])
     return table(["Checkpoint", "Mode", "mixgemm", "Marlin"], rows)
 
 
