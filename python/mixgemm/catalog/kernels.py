@@ -40,7 +40,7 @@ class Kernel(NamedTuple):
     def main_loop(self) -> str:
         """Which of the loops in csrc/warp multiplies. Each rounds its sums in a way of its own."""
         family, tokens = self.spec.family, self.spec.warp[0]
-        if self.input.fp8 and self.format.name == "e2m1_e8m0" and tokens >= _MIN_TOKENS_TO_FOLD:
+        if _may_fold(self.format, self.input) and tokens >= _MIN_TOKENS_TO_FOLD:
             return "folded exponents"
         return "two tokens" if (family, tokens) == ("decode", 2) else family
 
@@ -60,7 +60,7 @@ def kernels_for(format: Format, input: Input, among: tuple[Spec, ...] = ()) -> t
         for spec in among or specs()
         if spec.quantized_input == input.quantized
         and format.code.field_bits in spec.field_bits
-        and _scales_kind(compiled, input) in spec.scale_kinds
+        and _scale_kinds(compiled, input) & spec.scale_kinds
         and (spec.family in _FP8_FAMILIES or not input.fp8)
         and (_may_fuse(spec, compiled) or not input.fused)
     )
@@ -82,9 +82,14 @@ def _may_fuse(spec: Spec, format: Format) -> bool:
     return spec.family in STREAMING_FAMILIES and has_registers
 
 
-def _scales_kind(format: Format, input: Input) -> str:
-    """Draining takes the registers that group scales would."""
-    return "group" if input.drains and format.scales.kind == "channel" else format.scales.kind
+def _may_fold(format: Format, input: Input) -> bool:
+    return input.fp8 and format.name == "e2m1_e8m0"
+
+
+def _scale_kinds(format: Format, input: Input) -> set[str]:
+    """Draining takes the registers that group scales would. Folded scales suit wider tiles too."""
+    kind = "group" if input.drains and format.scales.kind == "channel" else format.scales.kind
+    return {kind, "folded"} if _may_fold(format, input) else {kind}
 
 
 def _compiled_formats(format: Format, input: Input) -> tuple[Format, ...]:
