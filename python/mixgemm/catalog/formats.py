@@ -32,11 +32,6 @@ class Code(NamedTuple):
     to_bytes: int | None = None
     to_e4m3: int | None = None
 
-    @property
-    def field_bits(self) -> int:
-        """What a code takes in a register while it waits to be unpacked."""
-        return 4 if self.bits <= 4 else 8
-
 
 class Scales(NamedTuple):
     name: str

@@ -59,7 +59,7 @@ def kernels_for(format: Format, input: Input, among: tuple[Spec, ...] = ()) -> t
         for compiled in _compiled_formats(format, input)
         for spec in among or specs()
         if spec.quantized_input == input.quantized
-        and format.code.field_bits in spec.field_bits
+        and format.code.bits in spec.bits
         and _scale_kinds(compiled, input) & spec.scale_kinds
         and (spec.family in _FP8_FAMILIES or not input.fp8)
         and (_may_fuse(spec, compiled) or not input.fused)

@@ -22,7 +22,7 @@ class Spec(NamedTuple):
     max_warps: int
     registers: int
     quantized_input: bool
-    field_bits: frozenset[int]
+    bits: frozenset[int]  # Codes of 3, 5 and 6 bits take registers to join their two planes.
     scale_kinds: frozenset[str]
 
     @property
@@ -47,6 +47,6 @@ def _spec(row: dict[str, str]) -> Spec:
         max_warps=int(row["max_warps"]),
         registers=int(row["registers"]),
         quantized_input=row["input"] == "byte",
-        field_bits=frozenset(map(int, row["field_bits"].split())),
+        bits=frozenset(map(int, row["bits"].split())),
         scale_kinds=frozenset(row["scales"].split()),
     )
