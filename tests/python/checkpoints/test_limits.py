@@ -4,6 +4,7 @@ import json
 import re
 import struct
 import time
+import timeit
 import tracemalloc
 from pathlib import Path
 
@@ -111,15 +112,17 @@ def patterns(rules):
 
 @pytest.mark.parametrize("rule", ["m.layers.{}.up", r"^m\.layers\.{}\.(up|gate)$", r".*\.{}\..*"])
 def test_the_time_for_a_rule_per_layer_grows_linearly(rule):
-    def seconds(count):
-        start = time.process_time()
+    def match_all(count):
+        re.purge()
         compiled = patterns([rule.format(f"{i:04}") for i in range(count)])
         assert all(compiled.matching(f"m.layers.{i:04}.up") == [i] for i in range(count))
-        return time.process_time() - start
 
-    re.purge()
-    small = seconds(400)
-    assert seconds(4000) < 25 * small
+    def seconds(count):
+        """timeit holds off the garbage collector, whose pauses grow with the whole process."""
+        runs = timeit.repeat(lambda: match_all(count), timer=time.process_time, repeat=3, number=1)
+        return min(runs)
+
+    assert seconds(4000) < 25 * seconds(400)
 
 
 PIECES = [
