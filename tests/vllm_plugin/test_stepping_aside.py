@@ -59,8 +59,14 @@ def test_only_static_fp8_waits_for_a_request_on_hopper(unhooked, monkeypatch):
     mixgemm.vllm.register()
     for name in "w2a16-g128", "mxfp4", "modelopt-fp8-block":
         assert is_taken(loaded(FORMATS[name])[0]), name
-    with pytest.raises(ValueError, match=r"neither vLLM nor mixgemm.*only with MIXGEMM_VLLM=1"):
-        loaded(FORMATS["modelopt-fp8"])
+    layer, _ = loaded(FORMATS["modelopt-fp8"])
+    assert not is_taken(layer)
+    assert "only with MIXGEMM_VLLM=1" in layer.mixgemm_obstacle
+
+
+def test_a_layer_that_neither_can_run_is_refused_with_our_reason(config):
+    with pytest.raises(ValueError, match=r"neither vLLM nor mixgemm.*groups of 8"):
+        loaded(pack_quantized(2, 8))
 
 
 def test_registering_again_changes_nothing(unhooked):
