@@ -46,8 +46,13 @@ struct Store : Copy {
     for (int i = threadIdx.x; i < bytes; i += kThreads) shared.box[i] = box[i];
     arch::fence_async_proxy();
     arch::sync_block();
-    if (threadIdx.x == 0)
-      arch::tma_store(map, x, y, z, shared.box), arch::wait_for_tma_store_reads();
+    if (threadIdx.x == 0) {
+      if (axes == 4)
+        arch::tma_store(map, x, y, 0, z, shared.box);
+      else
+        arch::tma_store(map, x, y, z, shared.box);
+      arch::wait_for_tma_store_reads();
+    }
     arch::sync_block();
     for (int i = threadIdx.x; i < bytes; i += kThreads) shared.box[i] = 0;  // It is free again.
   }
@@ -141,17 +146,6 @@ TEST_F(HopperInstruction, TmaStore) {
   }
 }
 
-struct StoreWindow : Copy {
-  __device__ void operator()() const {
-    auto& shared = shared_as<Shared>();
-    for (int i = threadIdx.x; i < bytes; i += kThreads) shared.box[i] = box[i];
-    arch::fence_async_proxy();
-    arch::sync_block();
-    if (threadIdx.x == 0)
-      arch::tma_store(map, 0, y, 0, z, shared.box), arch::wait_for_tma_store_reads();
-  }
-};
-
 // The fourth axis slides a window of one box along the rows, as for the output of experts. The
 // first windows start before the array.
 TEST_F(HopperInstruction, TmaStoreStopsAtTheEndOfAWindow) {
@@ -167,8 +161,8 @@ TEST_F(HopperInstruction, TmaStoreStopsAtTheEndOfAWindow) {
                                             {1, kRowBytes, 1},
                                             {kRows + 1, kRowBytes, 1}});
     launch_on_hopper({.threads = kThreads, .shared_bytes = sizeof(Shared)},
-                     StoreWindow{{map, device_array.data(), device_box.data(), kWindow * kRowBytes,
-                                  4, 0, kWindow - kStored, end}});
+                     Store{{map, device_array.data(), device_box.data(), kWindow * kRowBytes, 4, 0,
+                            kWindow - kStored, end}});
     std::copy_n(box.begin(), kStored * kRowBytes, array.begin() + (end - kStored) * kRowBytes);
     EXPECT_EQ(device_array.to_host(), array) << "ending at row " << end;
   }

@@ -8,7 +8,7 @@ import re
 import pytest
 from sass import cuobjdump, early_releases, overwrites
 
-from mixgemm.catalog.expert_kernels import all_expert_kernels
+from mixgemm.catalog.expert_kernels import all_expert_kernels, token_widths
 from mixgemm.catalog.kernels import all_kernels
 from mixgemm.compiler.machine_code import compile_kernel, compiler_problem
 
@@ -56,6 +56,19 @@ def check(kernel, tmp_path):
     if family == "wgmma":
         assert overwrites(sass) == []
         assert early_releases(sass) == []
+        check_dispatch_knows_the_loops(kernel, sass)
+
+
+def check_dispatch_knows_the_loops(kernel, sass):
+    widths = {kernel.spec.warp[0]} if kernel.scheduler == "dense" else token_widths(kernel.spec)
+    assert set(map(int, re.findall(r"GMMA\.64x(\d+)x", sass))) == set(widths)
+    assert ("BAR.RED" in sass) == (kernel.main_loop == "folded exponents")  # the vote on folding
+
+
+@pytest.mark.parametrize("tokens", [32, 64])
+def test_mxfp4_folds_from_the_tile_that_dispatch_expects(tokens, tmp_path):
+    tile = f"{tokens}x64x128"
+    check(all_kernels()[f"wgmma_{tile}_{tile}_s2_fp8_row_e2m1_e8m0"], tmp_path)
 
 
 def test_a_spill_is_reported():

@@ -129,7 +129,8 @@ _GROUPS = tuple(
     for zeros in (False, True)
 )
 _INTEGER = (_CHANNEL, _UNDER_TWO, *_GROUPS)
-# The widths that checkpoints have most also get kernels of their own for unusual groups and tables.
+# Offsets, fractional zero points and any multiple of 16 columns, for int4 and int8. Other widths
+# leave these to the slower affine kernels.
 _UNUSUAL = (
     *(
         _offset_scales(depth, dtype, zeros)

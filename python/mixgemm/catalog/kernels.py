@@ -8,7 +8,7 @@ from mixgemm.catalog.inputs import INPUTS, Input
 from mixgemm.catalog.tiles import STREAMING_FAMILIES, Spec, specs
 
 _FP8_FAMILIES = ("decode", "wgmma")
-_FLOAT_ONLY_KINDS = ("decoded", "group_offset")
+_FLOAT_ONLY_KINDS = ("decoded", "group_offset")  # With 8-bit input, they take the general format.
 _MIN_TOKENS_TO_FOLD = 64
 
 

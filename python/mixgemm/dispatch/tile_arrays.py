@@ -19,7 +19,8 @@ Values = NDArray[np.float64]
 # Dense 16-bit multiply-adds of one SM in a cycle, with float32 accumulators.
 _MMA_RATES = {80: 1024, 86: 256, 89: 256, 120: 256}
 _WGMMA_RATE = 2048
-_MMA_TOKENS, _USUAL_TOKENS = 8, 128
+_MMA_TOKENS = 8
+_WIDEST_COMMON_TILE = 128  # in tokens; every format has one
 
 
 class TileArrays:
@@ -53,8 +54,8 @@ class TileArrays:
     def too_wide(self, m: Values | int) -> NDArray[np.bool_]:
         """Whether a narrower tile does the same with less padding."""
         has_idle_mma = self.streaming & (m <= self.m - _MMA_TOKENS)
-        saves_no_tile = np.ceil(m / self.m) == np.ceil(m / _USUAL_TOKENS)
-        return np.asarray(has_idle_mma | ((self.m > _USUAL_TOKENS) & saves_no_tile))
+        saves_no_tile = np.ceil(m / self.m) == np.ceil(m / _WIDEST_COMMON_TILE)
+        return np.asarray(has_idle_mma | ((self.m > _WIDEST_COMMON_TILE) & saves_no_tile))
 
     def where(self, wanted: NDArray[np.bool_]) -> "TileArrays":
         part = copy.copy(self)
@@ -67,7 +68,7 @@ def tile_arrays(problem: Problem, gpu: Gpu) -> TileArrays:
 
 
 def _starves(tile: Tile, kernel: Kernel) -> bool:
-    """A wgmma loop that scales its sums holds two stages, and one more cannot hide a load."""
+    """A wgmma loop that scales its sums holds two stages, so three cannot hide a load's latency."""
     scales_sums = kernel.input.drains or kernel.format.scales.kind != "channel"
     return tile.family == "wgmma" and kernel.input.quantized and scales_sums and tile.stages <= 3
 
