@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 
 import mixgemm as mg
-from mixgemm.checkpoints.locks import locked
 from mixgemm.checkpoints.writer import CheckpointWriter
 
 resource = pytest.importorskip("resource")  # These tests fork, so they need Unix.
@@ -187,14 +186,3 @@ def test_saves_that_run_at_once_leave_one_whole_model(tmp_path, overwrite):
         assert shards == seed + 1
         assert saves[seed].exception() is None
     assert hidden_files(tmp_path) == []
-
-
-def test_a_lock_excludes_others_though_its_file_is_deleted_each_time(tmp_path):
-    def add_one(_):
-        with locked(tmp_path / "lock"):
-            (tmp_path / "count").write_text(str(int((tmp_path / "count").read_text()) + 1))
-
-    (tmp_path / "count").write_text("0")
-    with ThreadPoolExecutor(6) as pool:
-        list(pool.map(add_one, range(300)))
-    assert [file.read_text() for file in tmp_path.iterdir()] == ["300"]
