@@ -69,6 +69,29 @@ def test_a_layer_whose_owner_reads_its_weight_stays_float():
     assert model(torch.ones(2, 16)).shape == (2, 16)
 
 
+def without_wraps(method):
+    def wrapper(self, *args):
+        return method(self, *args)
+
+    return wrapper
+
+
+def test_a_read_is_found_under_decorators_that_hide_the_method():
+    class Decorated(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.read, self.called = nn.Linear(16, 16), nn.Linear(16, 16)
+
+        @without_wraps
+        @torch.no_grad()
+        @without_wraps
+        def forward(self, x):
+            return self.called(x) @ self.read.weight
+
+    with pytest.warns(UserWarning, match="'read' .*its owner reads the weight"):
+        assert float_names(quantize_model(Decorated())) == {"read"}
+
+
 @torch.no_grad()
 def test_pytorchs_encoder_layer_still_runs():
     model = nn.TransformerEncoderLayer(32, 2, 64, batch_first=True).eval()

@@ -7,6 +7,7 @@ tells beforehand, for any model and with no sample input.
 import dis
 import inspect
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from types import CodeType
 
@@ -57,11 +58,22 @@ def _reachable_from_forward(owner: type) -> Iterator[CodeType]:
         for base in owner.__mro__:
             member = vars(base).get(name)
             member = member.fget if isinstance(member, property) else member
-            if base is not nn.Module and inspect.isfunction(member):
-                for code in _with_nested(getattr(inspect.unwrap(member), "__code__", None)):
+            if base is not nn.Module:
+                for code in _under_decorators(member, set()):
                     names += set(code.co_names) - seen
                     seen.update(code.co_names)
                     yield code
+
+
+def _under_decorators(member: object, seen: set[object]) -> Iterator[CodeType]:
+    """A decorator that does not use `functools.wraps` keeps the method only in its closure."""
+    if inspect.isfunction(member) and member not in seen:
+        seen.add(member)
+        function = inspect.unwrap(member)
+        yield from _with_nested(getattr(function, "__code__", None))
+        for cell in getattr(function, "__closure__", None) or ():
+            with suppress(ValueError):  # The cell is empty.
+                yield from _under_decorators(cell.cell_contents, seen)
 
 
 def _with_nested(code: object) -> Iterator[CodeType]:
