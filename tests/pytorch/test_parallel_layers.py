@@ -21,6 +21,10 @@ def test_two_processes_match_the_unsharded_layers(tmp_path):
 def check_layers(rank, store):
     sys.modules["transformers"] = None  # the layers must work without it
     import torch
+
+    # If an op imported this later, its default arguments would keep the group alive, and gloo's
+    # threads could abort the exit.
+    import torch.distributed.nn
     from torch import distributed
 
     import mixgemm as mg
