@@ -22,8 +22,8 @@ def check_layers(rank, store):
     sys.modules["transformers"] = None  # the layers must work without it
     import torch
 
-    # If an op imported this later, its default arguments would keep the group alive, and gloo's
-    # threads could abort the exit.
+    # This module's functions take the default group as a default argument. Imported after the
+    # group is made, they would keep gloo's threads running, which can abort the process at exit.
     import torch.distributed.nn
     from torch import distributed
 

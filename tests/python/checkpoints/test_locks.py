@@ -34,7 +34,8 @@ def test_the_file_may_vanish_just_before_it_is_opened(tmp_path, monkeypatch):
 
     def delete_then_open(path, *args, **kwargs):
         if Path(path).name == file.name and not deletions:
-            deletions.append(file.unlink())
+            file.unlink()
+            deletions.append(file)
         return os_open(path, *args, **kwargs)
 
     monkeypatch.setattr(os, "open", delete_then_open)
@@ -44,7 +45,7 @@ def test_the_file_may_vanish_just_before_it_is_opened(tmp_path, monkeypatch):
 
 
 @unix_only
-def test_a_holder_that_is_leaving_spares_the_next_ones_file(tmp_path, monkeypatch):
+def test_releasing_does_not_delete_the_next_holders_file(tmp_path, monkeypatch):
     file = tmp_path / "lock"
 
     def delete_then_lock(path):
