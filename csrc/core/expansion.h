@@ -17,6 +17,8 @@ struct WeightExpansion {
   int first_pair = 0;
   Divisor column_blocks = 1;
   Divisor group_size = 1;
+  uint32_t record_bytes = 0;
+  uint64_t strip_record_bytes = 0;
 };
 
 }  // namespace mixgemm

@@ -19,11 +19,17 @@ void launch_over_rows(WeightExpansion e, int pairs, int columns, arch::Launch la
   arch::launch<Kernel>(launch, e);
 }
 
-template <int Bits>
+template <int Bits, class T = void>
 void expand_in_order(const WeightExpansion& e, arch::Stream stream) {
-  launch_over_rows<expand_weight_kernel<Bits>>(e, kExpandPairs<Bits>,
-                                               kExpandThreads * kOctetColumns,
-                                               {.threads = kExpandThreads, .stream = stream});
+  launch_over_rows<expand_weight_kernel<Bits, T>>(
+      e, kExpandPairs<Bits>, kExpandThreads * kOctetColumns,
+      {.threads = kExpandThreads, .stream = stream, .pdl = true});
+}
+
+template <int Bits>
+void expand_to_16_bits(const WeightExpansion& e, arch::Stream stream) {
+  if (e.out.type == Scalar::kFloat16) return expand_in_order<Bits, Half>(e, stream);
+  expand_in_order<Bits, Bfloat16>(e, stream);
 }
 
 template <int Bits>
@@ -39,12 +45,15 @@ void expand_gathered(const WeightExpansion& e, arch::Stream stream) {
 void expand_weight(WeightExpansion e, arch::Stream stream) {
   e.wide_stores = has_vectors(e.out, 16 / size_of(e.out.type));
   e.group_size = e.weight.group_size ? e.weight.group_size : e.weight.k;
-  // The most used weights have kernels of their own.
+  e.record_bytes = e.weight.format.bytes(), e.strip_record_bytes = e.weight.strip_record_bytes();
+  // The general kernel is bound by its instructions, so the most used weights have their own.
   const int bits = has_plain_integers(e.weight) ? e.weight.bits : kAnyWeight;
   if (e.columns)
     return bits == 4 ? expand_gathered<4>(e, stream) : expand_gathered<kAnyWeight>(e, stream);
-  if (bits == 4) return expand_in_order<4>(e, stream);
-  if (bits == 8) return expand_in_order<8>(e, stream);
+  if (e.wide_stores && e.k % kOctetColumns == 0 && size_of(e.out.type) == 2) {
+    if (bits == 4) return expand_to_16_bits<4>(e, stream);
+    if (bits == 8) return expand_to_16_bits<8>(e, stream);
+  }
   expand_in_order<kAnyWeight>(e, stream);
 }
 

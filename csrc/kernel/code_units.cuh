@@ -1,6 +1,7 @@
 // Where core/layout.h puts each code, for the kernels that pack, unpack and expand a weight.
 #pragma once
 
+#include "arch/arithmetic.cuh"
 #include "core/layout.h"
 
 namespace mixgemm {
@@ -55,6 +56,14 @@ class PairStep {
   __device__ uint32_t code(int half, int octet, int column) const {
     const int byte = byte_of_column(column);
     return word(half, byte / 4) >> 8 * byte_of_column(8) * octet >> 8 * (byte % 4) & 0xff;
+  }
+
+  // The same as a float. It goes into the last byte of 2^23, since conversions run at half rate.
+  __device__ float integer(int half, int octet, int column) const {
+    const int byte = byte_of_column(column);
+    const uint32_t selector = 0x7650 + byte % 4 + byte_of_column(8) * octet;
+    return arch::as_float(arch::look_up_bytes(word(half, byte / 4), 0x4b000000, selector)) -
+           0x1p23f;
   }
 
  private:

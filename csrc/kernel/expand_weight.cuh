@@ -3,6 +3,7 @@
 // host, and the result once more to its own type.
 #pragma once
 
+#include "arch/pdl.cuh"
 #include "core/expansion.h"
 #include "kernel/channel_slot.cuh"
 #include "kernel/code_units.cuh"
@@ -26,7 +27,7 @@ constexpr bool has_plain_integers(const PackedWeight& weight) {
 
 // Entries first to first + Count of a plane, in one load.
 template <int Count>
-__device__ inline Vector<float, Count> load_entries(const void* plane, int first, Scalar type,
+__device__ inline Vector<float, Count> load_entries(const void* plane, unsigned first, Scalar type,
                                                     float absent) {
   Vector<float, Count> entries;
   if (type == Scalar::kFloat32) {
@@ -48,7 +49,7 @@ __device__ inline Vector<float, Count> load_entries(const void* plane, int first
 template <int Bits, int Pairs>
 class PackedOctets {
  public:
-  __device__ PackedOctets(const WeightExpansion& e, int first_pair, int column)
+  __device__ PackedOctets(const WeightExpansion& e, unsigned first_pair, unsigned column)
       : type_(Bits == kAnyWeight ? e.weight.code_type : CodeType::kInt),
         octet_(column / kOctetColumns % 2) {
     const PackedWeight& weight = e.weight;
@@ -60,8 +61,9 @@ class PackedOctets {
     }
 
     const RecordFormat& format = weight.format;
-    const int group = e.group_size.quotient(column), first = first_pair % kStripPairs * 2;
-    const uint8_t* record = ChannelSlot(weight, 2 * first_pair).record(group);
+    const unsigned group = e.group_size.quotient(column), first = first_pair % kStripPairs * 2;
+    const uint8_t* record = weight.records + first_pair / kStripPairs * e.strip_record_bytes +
+                            uint64_t{group} * e.record_bytes;
     zeros_ = load_entries<2 * Pairs>(record + format.zeros_at(), first, format.zeros,
                                      format.default_zero(bits));
     // Adding -0 changes nothing, not even the sign of a zero.
@@ -80,9 +82,9 @@ class PackedOctets {
     Octet values;
 #pragma unroll
     for (int i = 0; i < kOctetColumns; ++i) {
-      const uint32_t code = codes_[pair].code(half, octet_, i);
-      const float level =
-          type_ == CodeType::kInt ? arch::add(code, -zeros_[slot]) : float_code_value(code, type_);
+      const float level = type_ == CodeType::kInt
+                              ? arch::add(codes_[pair].integer(half, octet_, i), -zeros_[slot])
+                              : float_code_value(codes_[pair].code(half, octet_, i), type_);
       values[i] = arch::add(arch::multiply(level, scales_[slot]), offsets_[slot]);
       if constexpr (Bits == kAnyWeight) values[i] = arch::multiply(values[i], global_scales_[slot]);
     }
@@ -138,19 +140,37 @@ __device__ inline void store_octet(const WeightExpansion& e, int row, int column
   }
 }
 
+template <class T>
+__device__ inline void store_whole_octet(const WeightExpansion& e, int row, int column,
+                                         const Octet& values) {
+  Word4 pairs;
+  for (int i = 0; i < 4; ++i) pairs[i] = arch::pack_pair<T>(values[2 * i], values[2 * i + 1]);
+  reinterpret_cast<Word4&>(static_cast<T*>(e.out.data)[row * e.out.row_stride + column]) = pairs;
+}
+
 // Neighbouring threads take neighbouring octets, so each store of a warp is one contiguous run.
-template <int Bits>
+// Unless `Bits` is kAnyWeight, the rows of out are whole, aligned octets of T.
+template <int Bits, class T = void>
 __global__ void __launch_bounds__(kExpandThreads)
     expand_weight_kernel(const __grid_constant__ WeightExpansion e) {
-  const int first_pair = e.first_pair + e.column_blocks.quotient(blockIdx.x) * kExpandPairs<Bits>;
+  // A multiple that the compiler can see lets the pairs share the work on their addresses.
+  const int first_pair =
+      (e.first_pair / kExpandPairs<Bits> + e.column_blocks.quotient(blockIdx.x)) *
+      kExpandPairs<Bits>;
   const int column =
       (e.column_blocks.remainder(blockIdx.x) * kExpandThreads + threadIdx.x) * kOctetColumns;
+  arch::pdl_wait();
+  arch::pdl_trigger();
   if (column >= e.k) return;
   const PackedOctets<Bits, kExpandPairs<Bits>> octets(e, first_pair, column);
 #pragma unroll
   for (int slot = 0; slot < 2 * kExpandPairs<Bits>; ++slot)
-    if (const int row = row_of(e, first_pair + slot / 2, slot % 2); row >= 0)
-      store_octet(e, row, column, octets.values(slot / 2, slot % 2));
+    if (const int row = row_of(e, first_pair + slot / 2, slot % 2); row >= 0) {
+      if constexpr (Bits == kAnyWeight)
+        store_octet(e, row, column, octets.values(slot / 2, slot % 2));
+      else
+        store_whole_octet<T>(e, row, column, octets.values(slot / 2, slot % 2));
+    }
 }
 
 // For act-order weights, whose columns are packed in another order. A block takes one pair and a

@@ -122,14 +122,15 @@ def test_expansion_rounds_each_value_once(device, name, bits):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", ["g64_zeros", "act_order"])
 @pytest.mark.parametrize("placement", PLACEMENTS)
-def test_any_rows_expand_into_any_strides(device, name, placement):
-    qw, w = random_weight(np.random.default_rng(0), 37, 203, 4, name, device)
+@pytest.mark.parametrize("k", [200, 203])
+def test_any_rows_expand_into_any_strides(device, name, placement, k):
+    qw, w = random_weight(np.random.default_rng(0), 37, k, 4, name, device)
     for rows in np.s_[:19, 19:, 5:11, 18:20, 25:34, -1:, 30:99]:
         out = Placed(np.zeros(w[rows].shape, np.float16), device, placement)
         qw.dequantize(rows=rows, out=out.array)
         assert np.array_equal(to_numpy(out.array), w[rows].astype(np.float16))
         assert out.surroundings_are_intact()
-    assert qw.dequantize(rows=slice(4, 4)).shape == (0, 203)
+    assert qw.dequantize(rows=slice(4, 4)).shape == (0, k)
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -42,7 +42,7 @@ def eager_linear(weight: QuantizedWeight, *arguments: Any) -> Tensor:
     """`linear(*arguments)` without the dispatcher, given the weight that those describe."""
     x, _, _, bias, residual = arguments[:5]
     if needs_gradients(x, bias, residual):
-        result: Tensor = _EagerLinear.apply(*arguments, weight)
+        result: Tensor = _EagerLinear.apply(x, bias, residual, (weight, arguments))
         return result
     return multiply(weight, *arguments)
 
@@ -89,10 +89,11 @@ def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> Non
     ctx.save_for_backward(storage, bias, x if ctx.activation or ctx.gated else None)
 
 
-def _gradients(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    """Quantizing the input counts as the identity. The weight is frozen."""
+def _gradients(
+    ctx: Any, gradient: Tensor, needs_x: bool, needs_bias: bool, needs_residual: bool
+) -> tuple[Tensor | None, ...]:
+    """Of x, the bias and the residual. Quantizing the input counts as the identity."""
     storage, bias, x = ctx.saved_tensors
-    needs_x, _, _, needs_bias, needs_residual, *options = ctx.needs_input_grad
     of_sums = gradient if gradient.dtype == ctx.dtype else gradient.to(ctx.dtype)
     if x is not None:  # The fused epilogue never stored its input.
         sums = linear(x, storage, ctx.layout, bias, None, None, False, None, *ctx.precision)
@@ -100,22 +101,31 @@ def _gradients(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     return (
         # The kernels sum only along K, so this sum along N takes the expanded weight.
         of_sums @ dequantize_checked(storage, ctx.layout, ctx.dtype) if needs_x else None,
-        None,
-        None,
         of_sums.reshape(-1, of_sums.shape[-1]).sum(0) if needs_bias else None,
         gradient if needs_residual else None,
-        *[None] * len(options),
     )
 
 
+def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    """The weight is frozen."""
+    needs_x, _, _, needs_bias, needs_residual, *options = ctx.needs_input_grad
+    of_x, *of_others = _gradients(ctx, gradient, needs_x, needs_bias, needs_residual)
+    return of_x, None, None, *of_others, *[None] * len(options)
+
+
 class _EagerLinear(torch.autograd.Function):
+    """Autograd spends host time on every input, so all that has no gradient comes as one."""
+
     @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> Tensor:
-        result = multiply(arguments[-1], *arguments[:-1])
-        _save_for_backward(ctx, arguments[:-1], result)
+    def forward(ctx: Any, x: Tensor, bias: Any, residual: Any, call: tuple[Any, Any]) -> Tensor:
+        weight, arguments = call
+        result = multiply(weight, *arguments)
+        _save_for_backward(ctx, arguments, result)
         return result
 
-    backward = staticmethod(_gradients)
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return *_gradients(ctx, gradient, *ctx.needs_input_grad[:3]), None
 
 
-linear.register_autograd(_gradients, setup_context=_save_for_backward)
+linear.register_autograd(_backward, setup_context=_save_for_backward)
