@@ -18,11 +18,21 @@ __device__ inline Word4 load_streaming(const void* from) {
   return v;
 }
 
+// What createpolicy.fractional gives for all of the accesses. With `evict_first`, the lines are the
+// first to leave L2.
+constexpr uint64_t cache_policy(bool evict_first) {
+  return evict_first ? 0x12f0000000000000 : 0x1000000000000000;
+}
+
 // A hint to bring a multiple of 16 bytes into L2. Only Hopper has an engine for it.
-__device__ inline void prefetch_to_l2([[maybe_unused]] const void* from,
-                                      [[maybe_unused]] int bytes) {
+__device__ inline void prefetch_to_l2([[maybe_unused]] const void* from, [[maybe_unused]] int bytes,
+                                      [[maybe_unused]] bool evict_first = false) {
 #if __CUDA_ARCH__ == 900
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+  if (evict_first)
+    asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(from),
+                 "r"(bytes), "l"(cache_policy(true)));
+  else
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 #endif
 }
 

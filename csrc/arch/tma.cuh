@@ -30,24 +30,22 @@ __device__ inline void tma_load(void* to, const TensorMap& map, int x, int y, ui
 }
 
 __device__ inline void tma_load(void* to, const TensorMap& map, int x, int y, int z,
-                                uint64_t* barrier) {
+                                uint64_t* barrier, bool evict_first) {
   asm volatile(
-      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(shared_address(to)),
-      "l"(&map), "r"(x), "r"(y), "r"(z), "r"(shared_address(barrier))
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(to)),
+      "l"(&map), "r"(x), "r"(y), "r"(z), "r"(shared_address(barrier)),
+      "l"(cache_policy(evict_first))
       : "memory");
 }
 
-// With `evict_first`, the lines are the first to leave L2.
 __device__ inline void tma_load(void* to, const TensorMap& map, int x, int y, int z, int w,
                                 uint64_t* barrier, bool evict_first) {
-  // What createpolicy.fractional gives for all of the accesses.
-  constexpr uint64_t kEvictNormal = 0x1000000000000000, kEvictFirst = 0x12f0000000000000;
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
       " [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(shared_address(to)),
       "l"(&map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(shared_address(barrier)),
-      "l"(evict_first ? kEvictFirst : kEvictNormal)
+      "l"(cache_policy(evict_first))
       : "memory");
 }
 

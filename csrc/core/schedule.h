@@ -9,7 +9,8 @@ namespace mixgemm {
 
 // With int8 input, a quantizing kernel runs just before the GEMM. If the GEMM requested its first
 // weights in one burst, the quantizer's loads and stores would queue behind them. So the GEMM
-// spreads those requests over about as many cycles as the quantizer takes.
+// spreads those requests over about as many cycles as the quantizer takes. Some decode kernels do
+// so for their own activations' sake.
 inline constexpr int kPacedCycles = 4096;
 
 struct Range {
@@ -153,20 +154,20 @@ struct Schedule {
   uint64_t strip_record_bytes;
   Divisor group_steps;
   int record_bytes;
+  int block_tokens;
+  Divisor split;  // blocks that divide K
   Problem problem;
   Float2* workspace;  // for a split-K without clusters, else null
   int pairs;
-  int block_tokens;
-  Divisor split;  // blocks that divide K
   int clustered;
   int aligned_output;  // 16 bits wide, and no thread's channels are ragged or misaligned
   int plain_output;    // the same, with no activation, gate, residual or workspace
   ReductionLayout reduction;
-  TileOrder order;
-  int work_tiles;  // the output's tiles, times the split
   BandOrder bands;
   Divisor choice_slices;  // the warps of a summing block that share a choice
   Grouping grouping;
+  TileOrder order;  // For wgmma, whose own parameters follow.
+  int work_tiles;   // the output's tiles, times the split
 
   constexpr int64_t expert_offset(int expert) const { return expert * grouping.expert_bytes; }
   constexpr int group_of_step(int step) const { return group_steps.quotient(step); }

@@ -80,22 +80,22 @@ Schedule make_schedule(const Gemm& gemm, const Problem& problem, int writer_widt
       .strip_record_bytes = static_cast<uint64_t>(weight.strip_record_bytes()),
       .group_steps = (weight.group_size ? weight.group_size : weight.k) / kStepDepth,
       .record_bytes = weight.group_size ? weight.format.bytes() : 0,
+      .block_tokens = block.m,
+      .split = tile.split_k,
       .problem = problem,
       .workspace = through_workspace ? static_cast<Float2*>(workspace) : nullptr,
       .pairs = weight.pairs(),
-      .block_tokens = block.m,
-      .split = tile.split_k,
       .clustered = clustered,
       .aligned_output = aligned,
       .plain_output = aligned && !through_workspace && !epilogue.residual && !epilogue.gated &&
                       epilogue.activation == ActivationFunction::kNone,
       .reduction =
           lay_out_reduction(tile, max(problem.m, grouping.ids.choices), writer_width, clustered),
-      .order = {token_tiles, channel_tiles},
-      .work_tiles = token_tiles * channel_tiles * tile.split_k,
       .bands = BandOrder(channel_tiles),
       .choice_slices = max(grouping.ids.top_k.quotient(tile.slices()), 1),
       .grouping = grouping,
+      .order = {token_tiles, channel_tiles},
+      .work_tiles = token_tiles * channel_tiles * tile.split_k,
   };
 }
 

@@ -8,6 +8,10 @@ namespace {
 constexpr int kPacedBytesPerCycle = 1700;  // what DRAM delivers
 constexpr int kRegistersPerLane = 512;     // in each quarter of an SM
 constexpr int kSharedBytesPerSm = 228 << 10, kReservedSharedBytes = 1024;
+constexpr int64_t kMaxPrefetchBytes = 4 << 20;
+constexpr int kPrefetchedShare = 5;           // of a smaller weight, a fifth
+constexpr int kMemoryBoundColumnBytes = 128;  // of x, in a tile
+constexpr int kSideBySideTiles = 4;           // of tokens, which read the same weights at one time
 
 // Two blocks with two producer warps each fit an SM only if those land in different quarters. The
 // narrow tiles of grouped products count on that.
@@ -44,6 +48,14 @@ int64_t fresh_stage_bytes(const Tile& tile, const Problem& problem) {
   return channels * k * problem.weight.bits / 8;
 }
 
+// The first stages queue behind a prefetch, so it pays only where DRAM is the limit.
+int lookahead_of(const Tile& tile, const Problem& problem) {
+  const int tokens = tile.threadblock.m;
+  if (problem.m > tokens || tokens * size_of(problem.x.type) > kMemoryBoundColumnBytes) return 0;
+  const int64_t bytes = min(code_bytes(problem.weight) / kPrefetchedShare, kMaxPrefetchBytes);
+  return lookahead_for(bytes, tile, problem.weight);
+}
+
 WgmmaParams params_of(const Gemm& gemm, const Problem& problem) {
   const Tile& tile = gemm.tile();
   const Schedule schedule = make_schedule(gemm, problem, kStagedWriterWidth);
@@ -59,7 +71,9 @@ WgmmaParams params_of(const Gemm& gemm, const Problem& problem) {
           .layout = layout,
           .pipeline = {tile.stages, layout.bytes, barriers_at},
           .pace = 0,
-          .persistent = persistent};
+          .lookahead = 0,
+          .persistent = persistent,
+          .evicts_weights = problem.m <= kSideBySideTiles * tile.threadblock.m};
 }
 
 BlockResources resources_of(const Gemm& gemm, const WgmmaParams& params) {
@@ -77,6 +91,7 @@ void launch(const Gemm& gemm, const Problem& problem, void*, arch::Stream stream
   const Tile& tile = gemm.tile();
   WgmmaParams params = params_of(gemm, problem);
   params.pace = fresh_stage_bytes(tile, problem) / kPacedBytesPerCycle;
+  params.lookahead = lookahead_of(tile, problem);
   describe_inputs(params, tile);
   if (params.persistent) describe_output(params, tile);
   const BlockResources block = resources_of(gemm, params);

@@ -27,6 +27,8 @@ class WgmmaKernel {
   static constexpr WgmmaRoles kRoles{Config::kSpec};
   static constexpr OutputScaling kScaling = staged_output_scaling<Config>();
   static constexpr int kTokens = Config::kWarpTokens;
+  static constexpr int kStartBarrier = 7;  // between those of the epilogues and the main loops
+  static constexpr bool kPaced = Config::Input::kQuantized && !Scheduler::kGrouped;
 
  public:
   using Params = WgmmaParams;
@@ -36,60 +38,82 @@ class WgmmaKernel {
     const Schedule& schedule = params.schedule;
     const int warp = warp_index(), consumers = 4 * schedule.warps_n.value() * schedule.slices;
     if constexpr (!Scheduler::kGrouped) arch::pdl_trigger();
-    if (warp == 0) Pipeline(params.pipeline, arch::shared_memory()).init_barriers(consumers);
-    if (warp == consumers && arch::elect_one())
-      TmaLoader<Config>(schedule, params.layout, params.maps)
-          .prefetch_maps(Scheduler::kGrouped ? WorkTile{} : Scheduler(schedule).work());
-    arch::sync_block();
-    Scheduler::await_routing(schedule);
-
     if (warp >= consumers) {
       if constexpr (kRoles.trades_registers) arch::shrink_registers<kRoles.producer_registers>();
       produce(params, warp - consumers);
       arch::sync_warp();
       if (schedule.clustered) arch::cluster_arrive(), arch::cluster_wait();  // as the consumers do
     } else {
+      Pipeline(params.pipeline, arch::shared_memory()).init_barriers(warp, consumers);
       if constexpr (kRoles.trades_registers) arch::grow_registers<Config::kRegisters>();
       consume(params, warp, 32 * consumers);
     }
   }
 
  private:
+  // Each role waits for the pipeline's barriers only once it knows its first tile, since finding
+  // that takes several misses in the constant cache.
+  __device__ static void await_barriers() { arch::sync_threads(kStartBarrier, blockDim.x); }
+
   // Calls load(pipeline, work tile, column, end of K) for each stage of each of the block's tiles.
-  template <bool AwaitsPreviousKernel = false, class Load>
-  __device__ static void fill_pipeline(const Params& params, int depth, Load load) {
+  template <class Load>
+  __device__ static void fill_pipeline(const Params& params, Scheduler& scheduler, WorkTile work,
+                                       int depth, Load load) {
     Pipeline pipeline(params.pipeline, arch::shared_memory());
-    Scheduler scheduler(params.schedule);
-    if constexpr (AwaitsPreviousKernel) arch::pdl_wait();
 #pragma unroll 1
-    for (; scheduler.has_work(); scheduler.advance()) {
-      const WorkTile work = scheduler.work();
+    while (true) {
       const auto [first, count] = work.columns();
 #pragma unroll 1
       for (int column = first; column < first + count; column += depth, pipeline.advance()) {
         pipeline.wait_until_free();
         load(pipeline, work, column, first + count);
       }
+      scheduler.advance();
+      if (!scheduler.has_work()) return;
+      work = scheduler.work();
     }
   }
 
   // The weights do not depend on the previous kernel, so their thread skips the PDL wait.
   __device__ static void produce(const Params& params, int producer) {
-    const TmaLoader<Config> loader(params.schedule, params.layout, params.maps);
+    const TmaLoader<Config> loader(params);
+    if (Scheduler::kGrouped && producer == 0 && arch::elect_one()) loader.prefetch_maps({});
+    Scheduler::await_routing(params.schedule);
+    Scheduler scheduler(params.schedule);
+    const bool idle = Scheduler::kGrouped && !scheduler.has_work();
+    const WorkTile first = idle ? WorkTile{} : scheduler.work();
+    if (!Scheduler::kGrouped && producer == 0 && arch::elect_one()) loader.prefetch_maps(first);
+    arch::sync_warp();
+    await_barriers();
+    if (idle) return;
+
     if (producer == 0 && arch::elect_one()) {
-      const arch::Pacer<Config::Input::kQuantized && !Scheduler::kGrouped> pacer;
+      const arch::Pacer<kPaced> pacer;
       int due = 0;
-      fill_pipeline(params, loader.depth(),
+      fill_pipeline(params, scheduler, first, loader.depth(),
                     [&](const Pipeline& pipeline, const WorkTile& work, int column, int) {
                       if (due < kPacedCycles) pacer.wait_until(due), due += params.pace;
                       loader.load_weights(pipeline, work, column);
                     });
     } else if (producer == 1 && arch::elect_one()) {
-      fill_pipeline<true>(params, loader.depth(),
-                          [&](const Pipeline& pipeline, const WorkTile& work, int column, int end) {
-                            loader.load_activations(pipeline, work, column, end);
-                          });
+      arch::pdl_wait();
+      fill_pipeline(params, scheduler, first, loader.depth(),
+                    [&](const Pipeline& pipeline, const WorkTile& work, int column, int end) {
+                      loader.load_activations(pipeline, work, column, end);
+                    });
     }
+  }
+
+  // TMA's first load waits for its tensor map, which comes from DRAM too. A prefetch needs none.
+  __device__ static void prefetch_first_weights(const Params& params, const WorkTile& work,
+                                                const WarpPosition& warp) {
+    const Range chunks{work.chunks.first, min(work.chunks.count, params.lookahead)};
+    if (warp.slice == 0 && arch::elect_one()) {
+#pragma unroll
+      for (int s = 0; s < kWgmmaWarpStrips<Config>; ++s)
+        prefetch_strip<Config>(params.schedule, work.first_strip + warp.strip + s, chunks, true);
+    }
+    arch::sync_warp();
   }
 
   __device__ static void consume(const Params& params, int warp_number, int threads) {
@@ -99,8 +123,12 @@ class WgmmaKernel {
                             .strip = (schedule.warps_n.remainder(warpgroup) * 4 + warp_number % 4) *
                                      kWgmmaWarpStrips<Config>,
                             .slice = schedule.warps_n.quotient(warpgroup)};
-    Pipeline pipeline(params.pipeline, arch::shared_memory_in_register());
+    Scheduler::await_routing(schedule);
     Scheduler scheduler(schedule);
+    if (!Scheduler::kGrouped && params.lookahead > 0)
+      prefetch_first_weights(params, scheduler.work(), warp);
+    await_barriers();
+    Pipeline pipeline(params.pipeline, arch::shared_memory_in_register());
     arch::pdl_wait();
     if constexpr (Scheduler::kGrouped) arch::pdl_trigger();
 #pragma unroll 1

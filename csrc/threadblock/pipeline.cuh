@@ -3,6 +3,7 @@
 #pragma once
 
 #include "arch/mbarrier.cuh"
+#include "arch/tma.cuh"
 #include "threadblock/wgmma_params.h"
 #include "warp/lane.cuh"
 
@@ -14,14 +15,15 @@ class Pipeline {
   __device__ Pipeline(const PipelineLayout& layout, uint8_t* memory)
       : layout_(layout), memory_(memory) {}
 
-  // A whole warp calls it.
-  __device__ void init_barriers(int consumer_warps) const {
+  // Every consumer warp calls it, because a warp takes about 50 cycles for each barrier.
+  __device__ void init_barriers(int warp, int consumer_warps) const {
+    if (arch::elect_one()) {
 #pragma unroll 1
-    for (int slot = lane_index(); slot < layout_.stages; slot += 32) {
-      arch::init_barrier(full(slot), 2);
-      arch::init_barrier(free(slot), consumer_warps);
+      for (int i = warp; i < 2 * layout_.stages; i += consumer_warps)
+        arch::init_barrier(full(0) + i, i % 2 ? consumer_warps : 2);  // free, or full
+      arch::fence_barrier_init();
     }
-    arch::fence_barrier_init();
+    arch::sync_warp();
   }
 
   __device__ int slot() const { return slot_; }

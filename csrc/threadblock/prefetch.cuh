@@ -8,23 +8,31 @@
 
 namespace mixgemm {
 
-// Codes and records. One warp calls it, a lane for each strip.
+// Codes and records. One thread calls it.
 template <class Config>
-__device__ inline void prefetch_weights(const Schedule& schedule, const WorkTile& work,
-                                        Range chunks) {
-  const int strip = work.first_strip + lane_index(), count = chunks.count;
-  if (count <= 0 || lane_index() >= schedule.block_strips || strip >= schedule.strips) return;
+__device__ inline void prefetch_strip(const Schedule& schedule, int strip, Range chunks,
+                                      bool evict_first = false) {
+  const int count = chunks.count;
+  if (count <= 0 || strip >= schedule.strips) return;
   if constexpr (Config::kGroupScales) {
     const int first = schedule.group_of_step(chunks.first * kChunkSteps);
     const int last = schedule.group_of_step((chunks.first + count) * kChunkSteps - 1);
     arch::prefetch_to_l2(
         schedule.records + strip * schedule.strip_record_bytes + first * schedule.record_bytes,
-        (last - first + 1) * schedule.record_bytes);
+        (last - first + 1) * schedule.record_bytes, evict_first);
   }
   constexpr int kChunkBytes = chunk_bytes(Config::kBits);
   arch::prefetch_to_l2(
       schedule.codes + strip * schedule.strip_code_bytes + int64_t{chunks.first} * kChunkBytes,
-      count * kChunkBytes);
+      count * kChunkBytes, evict_first);
+}
+
+// One warp calls it, a lane for each strip.
+template <class Config>
+__device__ inline void prefetch_weights(const Schedule& schedule, const WorkTile& work,
+                                        Range chunks) {
+  if (lane_index() < schedule.block_strips)
+    prefetch_strip<Config>(schedule, work.first_strip + lane_index(), chunks);
 }
 
 // One thread calls it.

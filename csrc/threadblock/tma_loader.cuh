@@ -13,15 +13,17 @@ template <class Config>
 class TmaLoader {
   static constexpr int kTokens = Config::kWarpTokens;
   static constexpr bool kGrouped = Config::Scheduler::kGrouped;
-  // Narrow tiles serve experts with few rows. Their weights should not push x and the results out
-  // of L2.
-  static constexpr bool kReadsWeightsOnce = kTokens <= 64;
+  // Narrow tiles serve experts with few rows, whose weights are read only once.
+  static constexpr bool kHasFewRows = kTokens <= 64;
   static constexpr int kPanelColumns = kPanelBytes / sizeof(typename Config::Element);
   static constexpr int kAtomRows = atom_bytes(Config::kBits) / code_row_bytes(Config::kBits);
 
  public:
-  __device__ TmaLoader(const Schedule& schedule, const StageLayout& layout, const InputMaps& maps)
-      : schedule_(schedule), layout_(layout), maps_(maps) {}
+  __device__ explicit TmaLoader(const WgmmaParams& params)
+      : schedule_(params.schedule),
+        layout_(params.layout),
+        maps_(params.maps),
+        evicts_weights_(kGrouped ? kHasFewRows : params.evicts_weights) {}
 
   __device__ int depth() const { return schedule_.slices * Config::kWarpDepth; }
 
@@ -63,14 +65,14 @@ class TmaLoader {
   }
 
  private:
-  __device__ static void load_strips(const Pipeline& pipeline, int offset,
-                                     const arch::TensorMap& map, int row, const WorkTile& work) {
+  __device__ void load_strips(const Pipeline& pipeline, int offset, const arch::TensorMap& map,
+                              int row, const WorkTile& work) const {
     uint8_t* to = pipeline.stage() + offset;
     if constexpr (kGrouped)
       arch::tma_load(to, map, 0, row, work.first_strip, work.expert, pipeline.full_barrier(),
-                     kReadsWeightsOnce);
+                     evicts_weights_);
     else
-      arch::tma_load(to, map, 0, row, work.first_strip, pipeline.full_barrier());
+      arch::tma_load(to, map, 0, row, work.first_strip, pipeline.full_barrier(), evicts_weights_);
   }
 
   __device__ void load_panel(const Pipeline& pipeline, uint8_t* panel, int column, int first_token,
@@ -99,6 +101,7 @@ class TmaLoader {
   const Schedule& schedule_;
   const StageLayout& layout_;
   const InputMaps& maps_;
+  bool evicts_weights_;
 };
 
 }  // namespace mixgemm

@@ -18,7 +18,7 @@ struct TileMaps {
 };
 
 // A grouped product's weights have the expert as one more axis, and the ragged box of its x is one
-// token_step.
+// kTokenStep.
 struct InputMaps {
   TileMaps x;                    // [token][column]
   TileMaps codes;                // [strip][row of an atom][word]
@@ -41,8 +41,10 @@ struct alignas(128) WgmmaParams {  // A tensor map has half that alignment befor
   Schedule schedule;
   StageLayout layout;
   PipelineLayout pipeline;
-  int pace;  // cycles between the first stages' requests; see kPacedCycles
+  int pace;       // cycles between the first stages' requests; see kPacedCycles
+  int lookahead;  // chunks that a block prefetches into L2 as it starts
   bool persistent;
+  bool evicts_weights;  // They are read only once, and should not push anything else out of L2.
 };
 
 // An SM's register file is in four quarters, each serving one warp of every warpgroup. Where the

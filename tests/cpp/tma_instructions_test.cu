@@ -33,7 +33,7 @@ struct Load : Copy {
       if (axes == 2)
         arch::tma_load(shared.box, map, x, y, &shared.barrier);
       else
-        arch::tma_load(shared.box, map, x, y, z, &shared.barrier);
+        arch::tma_load(shared.box, map, x, y, z, &shared.barrier, true);
     }
     bounded_wait(&shared.barrier, 0);
     for (int i = threadIdx.x; i < bytes; i += kThreads) box[i] = shared.box[i];

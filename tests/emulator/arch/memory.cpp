@@ -38,7 +38,7 @@ Word4 load_streaming(const void* from) {
 }
 
 // The hint has no effect here, but Hopper's TMA has rules for it.
-void prefetch_to_l2(const void* from, int bytes) {
+void prefetch_to_l2(const void* from, int bytes, bool) {
   if (bytes < 0 || bytes % 16) emulator::fail("a prefetch's size is no multiple of 16");
   if (bytes == 0) return;
   emulator::check_global("prefetch", from, 16);

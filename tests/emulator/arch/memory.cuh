@@ -8,7 +8,7 @@ namespace mixgemm::arch {
 uint32_t shared_address(const void* pointer);
 
 Word4 load_streaming(const void* from);
-void prefetch_to_l2(const void* from, int bytes);
+void prefetch_to_l2(const void* from, int bytes, bool evict_first = false);
 
 void copy_async(void* to, const void* from, bool valid = true);
 void commit_copies();

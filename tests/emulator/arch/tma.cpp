@@ -83,7 +83,7 @@ void tma_load(void* to, const TensorMap& map, int x, int y, uint64_t* barrier) {
   start_load(to, box_at(to, map, 2, x, y, 0), barrier);
 }
 
-void tma_load(void* to, const TensorMap& map, int x, int y, int z, uint64_t* barrier) {
+void tma_load(void* to, const TensorMap& map, int x, int y, int z, uint64_t* barrier, bool) {
   start_load(to, box_at(to, map, 3, x, y, z), barrier);
 }
 

@@ -10,7 +10,8 @@ bool elect_one();
 
 void prefetch_tensor_map(const TensorMap& map);
 void tma_load(void* to, const TensorMap& map, int x, int y, uint64_t* barrier);
-void tma_load(void* to, const TensorMap& map, int x, int y, int z, uint64_t* barrier);
+void tma_load(void* to, const TensorMap& map, int x, int y, int z, uint64_t* barrier,
+              bool evict_first);
 void tma_load(void* to, const TensorMap& map, int x, int y, int z, int w, uint64_t* barrier,
               bool evict_first);
 
