@@ -15,23 +15,26 @@ namespace mixgemm {
 
 // Adds `count` vectors, `stride` pairs apart, in order. The loads of a batch are in flight
 // together.
-template <int Width>
-__device__ inline PairSums<Width> add_in_order(const Float2* first, int count, int64_t stride) {
+template <int Width, class Stride>
+__device__ inline PairSums<Width> add_in_order(const Float2* first, int count, Stride stride) {
   constexpr int kBatch = Width == 1 ? 4 : 2;
   PairSums<Width> total = *reinterpret_cast<const PairSums<Width>*>(first);
-#pragma unroll 1
-  for (int left = count - 1; left > 0; left -= kBatch) {
-    PairSums<Width> parts[kBatch] = {};
+  const auto add = [&]<int Most>(int from, int left) {
+    PairSums<Width> parts[Most] = {};
 #pragma unroll
-    for (int b = 0; b < kBatch; ++b) {
-      first += stride;
-      if (b < left) parts[b] = *reinterpret_cast<const PairSums<Width>*>(first);
-    }
+    for (int b = 0; b < Most; ++b)
+      if (b < left)
+        parts[b] = *reinterpret_cast<const PairSums<Width>*>(first + (from + b) * stride);
 #pragma unroll
-    for (int b = 0; b < kBatch; ++b)
+    for (int b = 0; b < Most; ++b)
 #pragma unroll
       for (int i = 0; i < 2 * Width; ++i) total[i / 2][i % 2] += parts[b][i / 2][i % 2];
-  }
+  };
+  const int odd = (count - 1u) % kBatch;
+  add.template operator()<kBatch - 1>(1, odd);
+#pragma unroll 1
+  for (int from = 1 + odd; from < count; from += kBatch)
+    add.template operator()<kBatch>(from, kBatch);
   return total;
 }
 
@@ -43,6 +46,7 @@ class BlockReduction {
   __device__ BlockReduction(const Schedule& schedule, const WorkTile& work)
       : schedule_(schedule),
         layout_(schedule.reduction),
+        memory_(reinterpret_cast<Float2*>(arch::shared_memory_in_register())),
         work_(work),
         tokens_(min(schedule.block_tokens, work.tokens())),
         row_(layout_.columns.quotient(threadIdx.x)),
@@ -66,8 +70,9 @@ class BlockReduction {
       if (!schedule_.clustered) return;
       if (threadIdx.x == 0) {
         const int owned = schedule_.split.quotient(tokens_ + layout_.owners - 1 - work_.rank);
-        arch::expect_stores(
-            barrier(), owned * layout_.owners * layout_.columns.value() * sizeof(PairSums<Width>));
+        const int senders = layout_.owners - kKeepsOwnSums;
+        arch::expect_stores(barrier(),
+                            owned * senders * layout_.columns.value() * sizeof(PairSums<Width>));
       }
       arch::cluster_arrive();
     }
@@ -86,7 +91,7 @@ class BlockReduction {
       if (Width == 1 && token + 2 * lane_in_quad() >= tokens_) continue;
 #pragma unroll
       for (int s = 0; s < Strips; ++s)
-        memory()[place + token * layout_.pitch + s * kStripPairs] = {
+        memory_[place + token * layout_.pitch + s * kStripPairs] = {
             accumulators[s][i / 2][i % 2], accumulators[s][i / 2][2 + i % 2]};
     }
   }
@@ -97,7 +102,7 @@ class BlockReduction {
     writer_.terms.resolve();
     sync();
     if constexpr (arch::kHasClusters) {
-      if (schedule_.clustered) exchange();
+      if (schedule_.clustered) exchange(sync);
     }
     if (schedule_.plain_output) [[likely]] {
       for_each_token([&](const PairSums<Width>& sums, float row_scale) {
@@ -115,10 +120,12 @@ class BlockReduction {
   }
 
  private:
-  __device__ static Float2* memory() { return reinterpret_cast<Float2*>(arch::shared_memory()); }
+  // Stores through the cluster take about 7 bytes a cycle, even to the block itself. Plain ones
+  // need a barrier instead, which costs more for the few sums of a decode tile.
+  static constexpr bool kKeepsOwnSums = Width > 1;
 
   __device__ uint64_t* barrier() const {
-    return reinterpret_cast<uint64_t*>(memory() + layout_.barrier_at);
+    return reinterpret_cast<uint64_t*>(memory_ + layout_.barrier_at);
   }
 
   __device__ float row_scale(int token) const {
@@ -133,7 +140,7 @@ class BlockReduction {
 #pragma unroll 1
     for (; token_ < tokens_; token_ += layout_.token_step) {
       if (!Grouped || token_ >= work_.skipped_tokens)
-        visit(add_in_order<Width>(memory() + source, layout_.final_parts, layout_.final_stride),
+        visit(add_in_order<Width>(memory_ + source, layout_.final_parts, layout_.final_stride),
               row_scale_);
       source += layout_.rows_at_once * layout_.pitch;
       row_scale_ = row_scale(token_ + layout_.token_step);
@@ -141,23 +148,29 @@ class BlockReduction {
   }
 
   // Distributed shared memory is slow, so only each block's total crosses it.
-  __device__ void exchange() const {
+  template <class Sync>
+  __device__ void exchange(Sync sync) const {
     arch::cluster_wait();
     Float2* peer_partials =
-        memory() + layout_.peer_partials_at + work_.rank * layout_.final_stride + column_;
+        memory_ + layout_.peer_partials_at + work_.rank * layout_.final_stride + column_;
 #pragma unroll 1
     for (int token = row_; token < tokens_ && row_ < layout_.rows_at_once;
          token += layout_.rows_at_once) {
-      const PairSums<Width> sums = add_in_order<Width>(memory() + token * layout_.pitch + column_,
+      const PairSums<Width> sums = add_in_order<Width>(memory_ + token * layout_.pitch + column_,
                                                        schedule_.slices, layout_.slice_pairs);
-      arch::store_to_block(peer_partials + schedule_.split.quotient(token) * layout_.pitch,
-                           barrier(), schedule_.split.remainder(token), sums);
+      Float2* to = peer_partials + schedule_.split.quotient(token) * layout_.pitch;
+      if (const int owner = schedule_.split.remainder(token); !kKeepsOwnSums || owner != work_.rank)
+        arch::store_to_block(to, barrier(), owner, sums);
+      else
+        *reinterpret_cast<PairSums<Width>*>(to) = sums;
     }
+    if constexpr (kKeepsOwnSums) sync();
     arch::wait_for_stores(barrier());
   }
 
   const Schedule& schedule_;
   const ReductionLayout& layout_;
+  Float2* memory_;
   WorkTile work_;
   int tokens_, row_, column_;
   OutputWriter<Width, Scaling, Grouped> writer_;
