@@ -49,6 +49,8 @@ struct GroupScales : ScalesTraits {
 // bfloat16 scales that are all under 2 in magnitude, for bfloat16 input and integer codes. The
 // multiply-add that unpacks a code can apply those, which saves a multiplication.
 struct GroupScalesUnderTwo : GroupScales<kChunkDepth, Bfloat16> {
+  static constexpr bool kScalesWhileUnpacking = true;
+
   static constexpr bool accepts(const PackedWeight& weight) {
     return GroupScales::accepts(weight) && weight.small_bfloat16_scales;
   }

@@ -16,6 +16,8 @@ struct ScalesTraits {
   static constexpr bool kHasOffsets = false;
   // A record's `scales` are relative to the channel's, which the epilogue applies.
   static constexpr bool kRelativeToChannel = false;
+  // The instruction that unpacks a code applies its scale too.
+  static constexpr bool kScalesWhileUnpacking = false;
   // Every scale is a power of two, for 32 columns, and the type `Folded` puts it into 4-bit codes.
   static constexpr bool kPowersOfTwo = false;
 };

@@ -50,12 +50,21 @@ template <class Config>
 using StagedDequantizer =
     Select<Config::kFineGroups, QuadSharedDequantizer<Config>, Dequantizer<Config>>;
 
-// For a main loop that scales 16-bit weights before the MMA, or the accumulators of quantized
-// input.
+// A narrow wgmma tile is bound by its instructions, and has fewer sums in a chunk than weights. So
+// it scales the sums, unless the format scales its weights for free.
+template <class Config>
+inline constexpr bool kScalesSums =
+    Config::kSpec.family == Family::kWgmma && Config::kWarpTokens <= 64 &&
+    !Config::Input::kQuantized && Config::kGroupScales && !Config::kFineGroups &&
+    !Config::Scales::kHasOffsets && !Config::Scales::kScalesWhileUnpacking;
+
+// For a main loop that reads stages, or that scales 16-bit weights or the sums of quantized input.
 template <class Config>
 constexpr OutputScaling staged_output_scaling() {
   if constexpr (Config::Input::kQuantized)
     return {.channel_scales = !Config::kGroupScales || Config::Scales::kRelativeToChannel};
+  else if constexpr (kScalesSums<Config>)
+    return {false, Config::Code::template ToFloat<typename Config::Element>::kUnit};
   else
     return {Dequantizer<Config>::kUsesChannelScales, Dequantizer<Config>::kUnit};
 }

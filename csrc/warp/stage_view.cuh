@@ -64,6 +64,10 @@ class WarpStage {
           memory_ + s * layout_.strip_code_bytes + atom * atom_bytes(Config::kBits), rows_at_);
   }
 
+  __device__ typename Scales::Record record(int strip, int step) const {
+    return record_at(kOneRecordPerStage ? record_at_ : find_record(step), strip, step);
+  }
+
   // Every chunk starts one, for this purpose.
   __device__ bool may_start_group(int step) const {
     constexpr int kGroupSteps = Scales::kMinGroupDepth / kStepDepth;
@@ -104,10 +108,6 @@ class WarpStage {
     const int group =
         schedule_.group_of_step(first + slice_steps_ + step) - schedule_.group_of_step(first);
     return records_at_ + group * schedule_.record_bytes;
-  }
-
-  __device__ typename Scales::Record record(int strip, int step) const {
-    return record_at(kOneRecordPerStage ? record_at_ : find_record(step), strip, step);
   }
 
   // This lane's, in the round that starts at `step`. Only groups of one step have a second round.

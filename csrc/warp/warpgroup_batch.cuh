@@ -2,7 +2,7 @@
 #pragma once
 
 #include "arch/wgmma.cuh"
-#include "core/layout.h"
+#include "warp/stage_view.cuh"
 
 namespace mixgemm {
 
@@ -12,6 +12,17 @@ inline constexpr int kWgmmaWarpStrips = Config::kWarpChannels / (4 * kStripChann
 
 template <class Config, class Cell = Float4>
 using WarpgroupAccumulators = Cell[kWgmmaWarpStrips<Config>][Config::kTokenTiles];
+
+// The steps of a batch of 16-bit fragments. Two batches are in registers at once, and each must
+// keep the tensor cores busy for a wgmma's latency.
+template <class Config>
+inline constexpr int kFloatBatch = kWgmmaWarpStrips<Config> * Config::kWarpTokens > 32 ? 2 : 4;
+
+// The descriptor of an atom's 16-bit activations.
+template <class Config>
+__device__ inline uint64_t float_panel(const WarpStage<Config>& stage, int atom) {
+  return arch::panel_descriptor(stage.panel()) + atom * Config::kWarpTokens * kPanelBytes / 16;
+}
 
 // Calls issue(i) for each of a stage's batches, in straight code. `#pragma unroll` is only a hint,
 // and a loop that stayed one would unpack a batch into the registers that a wgmma is still reading.

@@ -15,9 +15,10 @@ __device__ inline void multiply_floats(WarpgroupAccumulators<Config>& accumulato
   // Where registers allow, the next atom is loaded before this one is needed.
   constexpr bool kLoadsAhead = kStrips == 1 && Config::kBits <= 4 && !Config::kFineGroups &&
                                Config::kRegisters - Config::kWarpTokens / 2 > 72;
-  // Two batches are in registers at once. Each must keep the tensor cores busy for a wgmma's
-  // latency.
-  constexpr int kBatch = kStrips * Config::kWarpTokens > 32 ? 2 : 4;
+  // A wide tile has few warpgroups to fill the gap between two stages, which a longer batch covers.
+  constexpr bool kWholeAtoms =
+      kLoadsAhead && kAtoms == 2 && !Config::Scheduler::kGrouped && !Config::Scales::kHasOffsets;
+  constexpr int kBatch = kWholeAtoms ? kAtomSteps : kFloatBatch<Config>;
 
   Word4 batches[2][kBatch][kStrips];
   StagedDequantizer<Config> dequantize[kStrips];
@@ -34,8 +35,7 @@ __device__ inline void multiply_floats(WarpgroupAccumulators<Config>& accumulato
         if constexpr (kLoadsAhead && kAtom + 1 < kAtoms)
           stage.load_codes(atoms[kAtom + 1], kAtom + 1);
       }
-      const uint64_t panel =
-          arch::panel_descriptor(stage.panel()) + kAtom * Config::kWarpTokens * kPanelBytes / 16;
+      const uint64_t panel = float_panel(stage, kAtom);
       auto& weights = batches[Index % 2];
 #pragma unroll
       for (int j = 0; j < kBatch; ++j) {

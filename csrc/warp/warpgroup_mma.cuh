@@ -4,6 +4,7 @@
 #include "warp/warpgroup_bytes.cuh"
 #include "warp/warpgroup_floats.cuh"
 #include "warp/warpgroup_fp8.cuh"
+#include "warp/warpgroup_scaled_sums.cuh"
 
 namespace mixgemm {
 
@@ -16,7 +17,9 @@ inline constexpr bool kFoldsScales =
 template <class Config, class Reader>
 __device__ inline void multiply_stages(WarpgroupAccumulators<Config>& accumulators, Reader& reader,
                                        const PackedWeight& weight, int first_strip) {
-  if constexpr (!Config::Input::kQuantized) {
+  if constexpr (kScalesSums<Config>) {
+    multiply_and_scale_sums<Config>(accumulators, reader, weight.format);
+  } else if constexpr (!Config::Input::kQuantized) {
     arch::pin(accumulators);
     multiply_floats<Config>(accumulators, reader, weight, first_strip);
   } else if constexpr (Config::kFineGroups) {

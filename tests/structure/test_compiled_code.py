@@ -38,6 +38,7 @@ def test_nor_do_the_kernels_for_experts(expert_kernel_name, tmp_path):
         "wgmma_32x64x128_32x64x128_s2_bf16_int4_group_fp32_offsets",
         # It first uses the scales long after loading them.
         "wgmma_192x64x128_192x64x128_s2_int8_row_int4_group_bf16",
+        "wgmma_64x64x128_64x64x128_s2_bf16_int4_group_fp16_zeros",
     ],
 )
 def test_nor_do_those_that_tempt_the_compiler(name, tmp_path):
@@ -63,6 +64,8 @@ def check_dispatch_knows_the_loops(kernel, sass):
     widths = {kernel.spec.warp[0]} if kernel.scheduler == "dense" else token_widths(kernel.spec)
     assert set(map(int, re.findall(r"GMMA\.64x(\d+)x", sass))) == set(widths)
     assert ("BAR.RED" in sass) == (kernel.main_loop == "folded exponents")  # the vote on folding
+    if not kernel.input.quantized:  # Only that loop starts a chunk's sums from zero.
+        assert bool(re.search(r"HGMMA.*, RZ, !UPT", sass)) == (kernel.main_loop == "scaled sums")
 
 
 @pytest.mark.parametrize("tokens", [32, 64])

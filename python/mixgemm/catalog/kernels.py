@@ -10,6 +10,7 @@ from mixgemm.catalog.tiles import STREAMING_FAMILIES, Spec, specs
 _FP8_FAMILIES = ("decode", "wgmma")
 _FLOAT_ONLY_KINDS = ("decoded", "group_offset")  # With 8-bit input, they take the general format.
 _MIN_TOKENS_TO_FOLD = 64
+_MAX_TOKENS_TO_SCALE_SUMS = 64
 
 
 class Kernel(NamedTuple):
@@ -42,7 +43,16 @@ class Kernel(NamedTuple):
         family, tokens = self.spec.family, self.spec.warp[0]
         if _may_fold(self.format, self.input) and tokens >= _MIN_TOKENS_TO_FOLD:
             return "folded exponents"
+        if family == "wgmma" and tokens <= _MAX_TOKENS_TO_SCALE_SUMS and self._scales_cost_extra:
+            return "scaled sums"
         return "two tokens" if (family, tokens) == ("decode", 2) else family
+
+    @property
+    def _scales_cost_extra(self) -> bool:
+        """Whether 16-bit weights in groups of whole chunks take a multiplication of their own."""
+        scales = self.format.scales
+        plain_groups = scales.kind in ("group", "group_zero")
+        return plain_groups and not (scales.under_two or self.input.quantized)
 
     def fusing_the_quantizer(self) -> "Kernel | None":
         fused = INPUTS.get(f"{self.input.name}_fused")
@@ -88,6 +98,8 @@ def _may_fold(format: Format, input: Input) -> bool:
 
 def _scale_kinds(format: Format, input: Input) -> set[str]:
     """Draining takes the registers that group scales would. Folded scales suit wider tiles too."""
+    if format.scales.under_two:
+        return {"under_two"}
     kind = "group" if input.drains and format.scales.kind == "channel" else format.scales.kind
     return {kind, "folded"} if _may_fold(format, input) else {kind}
 
