@@ -11,9 +11,9 @@ constexpr int kMaxBlocks = 65535;  // along a grid's y and z
 // About what DRAM delivers while one kernel hands over to the next. With more in flight, the
 // activations queue behind the weights, unless the requests are paced.
 constexpr int64_t kPrefetchBytes = 3 << 20;
-constexpr int64_t kPacedBytesPerCycle = 2560;  // somewhat more than DRAM delivers
-constexpr int64_t kMaxLookahead = 256;         // keeps one request under a megabyte
-constexpr int64_t kShortKernelBytes = 4 << 20;
+// DRAM delivers the first, and the second builds up a queue that a long kernel then draws on.
+constexpr int64_t kDramBytesPerCycle = 1700, kEagerBytesPerCycle = 2560;
+constexpr int64_t kShortKernelBytes = 4 << 20, kLongKernelBytes = 24 << 20;
 
 BlockResources resources_of(const Gemm& gemm, const Schedule& schedule) {
   const Problem& problem = schedule.problem;
@@ -28,20 +28,29 @@ BlockResources resources(const Gemm& gemm, const Problem& problem) {
   return resources_of(gemm, make_schedule(gemm, problem, kDecodeWriterWidth));
 }
 
+// The rate of a kernel's first requests, or 0 for one burst. Pacing holds a warp up, which pays
+// behind a quantizer, in a long kernel, and where an SM has one block and so few loads in flight.
+int64_t paced_bytes_per_cycle(const Schedule& schedule) {
+  if (schedule.problem.x.awaits_quantizing()) return 0;  // All its warps would wait for that one.
+  const int64_t bytes = code_bytes(schedule.problem.weight);
+  if (size_of(schedule.problem.x.type) == 1 || bytes >= kLongKernelBytes)
+    return kEagerBytesPerCycle;
+  if (bytes <= kShortKernelBytes) return 0;
+  return schedule.work_tiles <= arch::multiprocessors() ? kDramBytesPerCycle : 0;
+}
+
 DecodeParams params_of(const Gemm& gemm, const Problem& problem, void* workspace) {
-  const PackedWeight& weight = problem.weight;
-  // One chunk for every block.
-  const int64_t round_bytes =
-      int64_t{weight.strips()} * chunk_bytes(weight.bits) * gemm.tile().split_k;
-  const bool paced = size_of(problem.x.type) == 1;
-  const int64_t bytes_ahead = paced ? kPacedCycles * kPacedBytesPerCycle : kPrefetchBytes;
+  const Tile& tile = gemm.tile();
+  const Schedule schedule = make_schedule(gemm, problem, kDecodeWriterWidth, workspace);
+  const int64_t rate = paced_bytes_per_cycle(schedule);
+  const int64_t pace = rate ? round_bytes(tile, problem.weight) / rate + 1 : 0;
   return {
       .first_token_tile = 0,
       .first_channel_tile = 0,
-      .lookahead = static_cast<int>(min(bytes_ahead / round_bytes, kMaxLookahead)),
-      .pace = static_cast<uint16_t>(min<int64_t>(round_bytes / kPacedBytesPerCycle, kPacedCycles)),
-      .delays_pdl_trigger = weight.strips() * weight.strip_code_bytes() <= kShortKernelBytes,
-      .schedule = make_schedule(gemm, problem, kDecodeWriterWidth, workspace)};
+      .lookahead = lookahead_for(rate ? kPacedCycles * rate : kPrefetchBytes, tile, problem.weight),
+      .pace = static_cast<uint16_t>(min<int64_t>(pace, kPacedCycles)),
+      .delays_pdl_trigger = code_bytes(problem.weight) <= kShortKernelBytes,
+      .schedule = schedule};
 }
 
 // There is no lookahead: with so many blocks, every depth of prefetching was slower on an H100.
@@ -61,11 +70,20 @@ void launch_grouped(const Gemm& gemm, const Problem& problem, arch::Stream strea
                                     .schedule = schedule});
 }
 
+void check_can_quantize(const Gemm& gemm, const Problem& problem) {
+  const Tile& tile = gemm.tile();
+  if (tile.split_k > 1 && !gemm.splits_in_cluster())
+    throw std::invalid_argument("tile: a split without clusters cannot quantize its input");
+  const bool holds_rows =
+      tile.family == Family::kDecode && tile.split_k == 1 && tile.threadblock.k >= problem.weight.k;
+  if (problem.m > kMaxSharedTokens && !holds_rows)
+    throw std::invalid_argument("tile: to quantize over two tokens, a block must span all of K");
+}
+
 void launch(const Gemm& gemm, const Problem& problem, void* workspace, arch::Stream stream) {
   if (gemm.grouping().present()) return launch_grouped(gemm, problem, stream);
   const Tile& tile = gemm.tile();
-  if (problem.x.awaits_quantizing() && tile.split_k > 1 && !gemm.splits_in_cluster())
-    throw std::invalid_argument("tile: a split without clusters cannot quantize its input");
+  if (problem.x.awaits_quantizing()) check_can_quantize(gemm, problem);
   DecodeParams params = params_of(gemm, problem, workspace);
   const BlockResources block = resources_of(gemm, params.schedule);
   const int token_tiles = ceil_div(int64_t{problem.m}, tile.threadblock.m);

@@ -9,6 +9,7 @@
 #include "core/gemm_params.h"
 #include "threadblock/block_reduction.cuh"
 #include "threadblock/prefetch.cuh"
+#include "threadblock/quantize_fragments.cuh"
 #include "threadblock/quantize_tokens.cuh"
 #include "warp/direct_bytes.cuh"
 #include "warp/direct_float.cuh"
@@ -40,8 +41,7 @@ struct StreamingKernel {
   using Input = typename Config::Input;
   using Scheduler = typename Config::Scheduler;
   static constexpr int kRegisters = Config::kRegisters;
-  static constexpr bool kPaced =
-      Input::kQuantized && !Input::kFusedQuantizer && !Scheduler::kGrouped;
+  static constexpr bool kPrefetches = !Scheduler::kGrouped;
 
   __device__ static WorkTile work_of(const Params& params) {
     if constexpr (Scheduler::kGrouped)
@@ -51,12 +51,31 @@ struct StreamingKernel {
                                 params.first_channel_tile + blockIdx.y, blockIdx.x);
   }
 
+  // Fills `inputs` with the warp's first chunk, and gives the rows' scales.
+  __device__ static const float* quantize_input(const Schedule& schedule, const WorkTile& work,
+                                                Product& product, typename Product::Inputs& inputs,
+                                                int chunk) {
+    const Problem& problem = schedule.problem;
+    uint8_t* memory = arch::shared_memory() + schedule.reduction.bytes();
+    if constexpr (Config::kWarpTokens > kMaxSharedTokens) {
+      if (problem.m > kMaxSharedTokens) {
+        const FragmentQuantizer<Config> quantizer(memory, problem.x);
+        quantizer.quantize(inputs, work, chunk);
+        return quantizer.row_scales(work);
+      }
+    }
+    const SharedTokens<typename Config::Element> tokens(memory, problem);
+    product.bind(tokens.quantize(work.chunks), work);
+    if (chunk < work.chunks.first + work.chunks.count) product.load(inputs, chunk);
+    return tokens.row_scales();
+  }
+
   __device__ static void run(const Params& params) {
     const Schedule& schedule = params.schedule;
     const Problem& problem = schedule.problem;
     Scheduler::await_routing(schedule);
     if (!params.delays_pdl_trigger) arch::pdl_trigger();
-    const arch::Pacer<kPaced> pacer;
+    const arch::Pacer<kPrefetches> pacer;
 
     const WorkTile work = work_of(params);
     if (Scheduler::kGrouped && !work.has_tokens()) return arch::pdl_wait();
@@ -69,9 +88,9 @@ struct StreamingKernel {
     // The weights do not depend on the previous kernel, so they are requested before the PDL wait.
     const WeightStream<Config> stream(schedule, work.first_strip + strip, work.expert);
     WeightChunk<Config> weights;
-    pacer.wait_until(min(slice, params.lookahead) * params.pace);
+    if (params.pace) pacer.wait_until(min(slice, params.lookahead) * params.pace);
     if (first < end) stream.load(weights, first);
-    if (!kPaced && !Scheduler::kGrouped && warp == 0)
+    if (kPrefetches && !params.pace && warp == 0)
       prefetch_weights<Config>(
           schedule, work, {chunks.first + slices, min(chunks.count - slices, params.lookahead)});
     const auto& weight = Scheduler::weight_of(schedule, work);
@@ -80,7 +99,7 @@ struct StreamingKernel {
     BlockReduction<kDecodeWriterWidth, Product::kOutputScaling, Scheduler::kGrouped> reduction(
         schedule, work);
     reduction.expect_peer_partials();
-    if (kPaced && strip == 0) {
+    if (kPrefetches && params.pace && strip == 0) {
 #pragma unroll 1
       for (int i = slice + slices; i < min(chunks.count, params.lookahead); i += slices) {
         pacer.wait_until(i * params.pace);
@@ -90,15 +109,12 @@ struct StreamingKernel {
 
     arch::pdl_wait();
     if (params.delays_pdl_trigger) arch::pdl_trigger();
-    const float* row_scales = problem.epilogue.row_scales;
-    if constexpr (Input::kFusedQuantizer) {
-      const SharedTokens<typename Config::Element> tokens(
-          arch::shared_memory() + schedule.reduction.bytes(), problem);
-      product.bind(tokens.quantize(chunks), work);
-      row_scales = tokens.row_scales();
-    }
     typename Product::Inputs inputs;
-    if (first < end) product.load(inputs, first);
+    const float* row_scales = problem.epilogue.row_scales;
+    if constexpr (Input::kFusedQuantizer)
+      row_scales = quantize_input(schedule, work, product, inputs, first);
+    else if (first < end)
+      product.load(inputs, first);
     reduction.request_terms(row_scales);
 
     multiply_chunks(product, stream, weights, inputs, first, end, slices);

@@ -1,4 +1,5 @@
-// Quantizes a few tokens into shared memory, in the form that the quantizer's own kernel gives.
+// Quantizes one or two tokens into shared memory, in the form that the quantizer's own kernel
+// gives.
 #pragma once
 
 #include "arch/maximum.cuh"
@@ -37,17 +38,12 @@ class SharedTokens {
     return static_cast<const uint16_t*>(problem_.x.data) + token * problem_.x.stride;
   }
 
-  // Magnitudes of either type are ordered as their bits are, so bfloat16's maximum serves both.
-  __device__ static uint32_t larger(uint32_t a, uint32_t b) {
-    return arch::max_magnitude_pairs<Bfloat16>(a, b);
-  }
-
   __device__ static uint32_t warp_largest(uint32_t pair) {
-    return arch::warp_max(max(pair & 0x7fff, pair >> 16 & 0x7fff));
+    return arch::warp_max(larger_half(pair));
   }
 
   __device__ uint32_t widened(uint32_t largest) const {
-    return magnitude_bits(unpack_pair(largest, problem_.x.type)[0]);
+    return widened_magnitude(largest, problem_.x.type);
   }
 
   __device__ uint32_t row_largest(int token) const {
@@ -63,7 +59,8 @@ class SharedTokens {
           words[i] = *reinterpret_cast<const Word4*>(row(token) + at);
 #pragma unroll
       for (const Word4& w : words)
-        pair = larger(pair, larger(larger(w[0], w[1]), larger(w[2], w[3])));
+        pair = larger_magnitudes(
+            pair, larger_magnitudes(larger_magnitudes(w[0], w[1]), larger_magnitudes(w[2], w[3])));
     }
     uint32_t* maxima = maxima_ + token * kMaxQuantizingWarps;
     const uint32_t largest = warp_largest(pair);
@@ -90,7 +87,7 @@ class SharedTokens {
       const auto [near, far] = next.items;
       next = load_pairs(token, chunk + warps);
       if (!by_rows()) {
-        largest = widened(warp_largest(larger(near, far)));
+        largest = widened(warp_largest(larger_magnitudes(near, far)));
         rule = PairQuantizerTo<Code>(largest, problem_.x.type);
         if (lane_index() == 0)
           scales_[chunk * block_scale_stride(problem_.m) + token] = quantizer_scale<Code>(largest);

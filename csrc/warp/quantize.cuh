@@ -11,12 +11,27 @@
 
 #include "arch/arithmetic.cuh"
 #include "arch/fp8.cuh"
+#include "arch/maximum.cuh"
 #include "warp/convert.cuh"
 
 namespace mixgemm {
 
 // Magnitudes are compared as integers, which ranks NaN above infinity where fmaxf would drop it.
 __device__ inline uint32_t magnitude_bits(float value) { return arch::as_bits(value) & 0x7fffffff; }
+
+// Magnitudes of either 16-bit type are ordered as their bits are, so bfloat16's maximum serves
+// both.
+__device__ inline uint32_t larger_magnitudes(uint32_t pair, uint32_t other) {
+  return arch::max_magnitude_pairs<Bfloat16>(pair, other);
+}
+
+__device__ inline uint32_t larger_half(uint32_t pair) {
+  return max(pair & 0x7fff, pair >> 16 & 0x7fff);
+}
+
+__device__ inline uint32_t widened_magnitude(uint32_t bits, Scalar type) {
+  return magnitude_bits(unpack_pair(bits, type)[0]);
+}
 
 // `Code` is int8_t or E4m3.
 template <class Code>

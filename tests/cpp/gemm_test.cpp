@@ -10,6 +10,7 @@
 #include <set>
 #include <utility>
 
+#include "core/gemm_params.h"
 #include "gemm/trial.h"
 
 namespace mixgemm::test {
@@ -79,7 +80,7 @@ class Trials {
   }
 
   std::vector<Trial> all() {
-    if (!takes_many_tokens()) return {quantizing(), quantizing(), quantizing()};
+    if (!takes_many_tokens()) return {quantizing(), quantizing(), quantizing_fragments()};
     return {shorter_than_the_pipeline(), ragged(), split_and_gated(), split_too_far()};
   }
 
@@ -150,10 +151,17 @@ class Trials {
 
   Trial quantizing() {
     const Tile tile = draw_tile(1);
-    Trial trial = next(
-        tile, {between(1, std::min(tile.threadblock.m, 4)), between(1, 50), 8 * between(1, 100)});
+    Trial trial = next(tile, {between(1, kMaxSharedTokens), between(1, 50), 8 * between(1, 100)});
     trial.loose = between(0, 1);
     return with_epilogue(trial);
+  }
+
+  // Several tiles of tokens, and a K that leaves some warps with little or nothing.
+  Trial quantizing_fragments() {
+    if (family() == Family::kDp4a) return quantizing();
+    const Tile tile = draw_tile(1);
+    const auto [m, n, k] = tile.threadblock;
+    return with_epilogue(next(tile, {between(3, 3 * m), between(1, 2 * n), 8 * between(1, k / 8)}));
   }
 
   Trial with_epilogue(Trial trial) {

@@ -191,14 +191,26 @@ def test_folding_keeps_batch_invariance(device):
 
 
 @on_the_gpu
-@either_scaling
-def test_the_fused_quantizer_gives_the_same_bits(device, mode):
+@pytest.mark.parametrize("mode", [*FP8, "int8_row", "int8_block128"])
+@pytest.mark.parametrize("dtype", [np.float16, BF16])
+@pytest.mark.parametrize("tokens", [8, 16])
+def test_the_fused_quantizer_gives_the_same_bits(device, mode, dtype, tokens):
     rng = np.random.default_rng(0)
-    qw, w = weight(rng, 32, 1000, "fp8", device)
-    x = gaussian(rng, 2, 1000, dtype=BF16)
-    y = mg.linear(on_device(x, device), qw, quantize_input=mode)
+    qw, w = weight(rng, 40, 1000, "g128", device)
+    x = gaussian(rng, 16, 1000, dtype=dtype)
+    x[3], x[4, :128], x[5, 999], x[9] = 0, 0, 6e4, x[9] / 4096
+    tile = f"decode:{tokens}x32x1024/{tokens}x16x128/s1/k1"  # a warp for each chunk
+    if mode in FP8 and mg.plan(4096, 4096, 4096).tile.family == "mma":
+        tile = None  # The codes are widened.
+    options = {"tile": tile, "out_dtype": "float32"}
+    y = mg.linear(on_device(x, device), qw, quantize_input=mode, **options)
     Answer(x, w, quantize_input=mode).check(y)
-    assert same_bits(y, mg.linear(quantized(x, mode), qw))
+    x[1, 700], x[12, 3] = np.inf, np.nan
+    for m in 2, 3, 13, 16:
+        fused = to_numpy(mg.linear(on_device(x[:m], device), qw, quantize_input=mode, **options))
+        apart = to_numpy(mg.linear(quantized(x[:m], mode), qw, **options))
+        np.testing.assert_array_equal(fused, apart)
+        assert np.isfinite(fused).all(axis=1).tolist() == [i not in (1, 12) for i in range(m)]
 
 
 @pytest.mark.gpu

@@ -17,6 +17,7 @@ import numpy as np
 from mixgemm.catalog.formats import CHUNK, STRIP
 from mixgemm.dispatch.gpus import Gpu
 from mixgemm.dispatch.problem import Problem
+from mixgemm.dispatch.resources import MAX_SHARED_TOKENS
 from mixgemm.dispatch.tile_arrays import TileArrays, Values
 
 LIMITS = ("dram", "l2", "sm_bandwidth", "tensor_cores", "issue_slots", "latency")
@@ -38,6 +39,7 @@ EXTRAS = (
     "first_stages",
     "quantizer",
     "fused_quantizer",
+    "fragment_quantizer",
 )
 TERMS = LIMITS + EXTRAS
 
@@ -97,6 +99,8 @@ def count_terms(problem: Problem, gpu: Gpu, t: TileArrays, m: Values | int) -> C
     memory = problem.weight_bytes + m * (problem.k * element + 2 * problem.n)
     dram = memory / gpu.memory_bytes_per_second * gpu.clock_hz
     fused = problem.quantized_input & (m <= t.max_fused_tokens)
+    in_fragments = fused & (m > MAX_SHARED_TOKENS)
+    quantizing = 70 if problem.kernel_input.fp8 else 40  # cycles for a chunk of eight tokens
 
     cycles = {
         "dram": dram,
@@ -129,7 +133,10 @@ def count_terms(problem: Problem, gpu: Gpu, t: TileArrays, m: Values | int) -> C
         "first_stages": together * np.minimum(turns, t.in_flight) * block_bytes / turns / 200,
         "quantizer": (problem.quantized_input & ~fused)
         * (2000 + 3 * m * problem.k / (gpu.sms * 12)),
-        "fused_quantizer": fused * (waves * m * 600 + per_sm * m * depth / CHUNK * 20),
+        "fused_quantizer": (fused & ~in_fragments)
+        * (waves * m * 600 + per_sm * m * depth / CHUNK * 20),
+        "fragment_quantizer": in_fragments
+        * (waves * 300 + per_sm * t.warps * t.m / 8 * quantizing),
     }
     terms = np.stack([np.broadcast_to(cycles[name], blocks.shape) for name in TERMS]) * (
         1e6 / gpu.clock_hz

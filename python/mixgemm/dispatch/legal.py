@@ -24,7 +24,7 @@ _MAX_TOKENS_TO_SPLIT_FAR = (
 )
 # Warps, or warpgroups, side by side along N and K: in any tile, and in unsplit ones only.
 _STREAMING = (
-    [(1, 4), (1, 6), (1, 8), (2, 2), (2, 8)],
+    [(1, 4), (1, 5), (1, 6), (1, 8), (2, 2), (2, 8)],
     [(1, 1), (1, 2), (1, 3), (1, 12), (1, 16), (2, 4), (4, 1)],
 )
 _ARRANGEMENTS = {

@@ -19,7 +19,9 @@ _MAX_RESIDENT_BLOCKS = 16
 _MIN_PERSISTENT_TOKENS = 64
 # Every block measures the tokens' rows and quantizes its part for itself. Past this many chunks per
 # warp, or tokens, that takes longer than a kernel of its own.
-_MAX_FUSED_CHUNKS, _MAX_MEASURED_CHUNKS, _MAX_FUSED_TOKENS = 3, 8, 2
+_MAX_FUSED_CHUNKS, _MAX_MEASURED_CHUNKS, MAX_SHARED_TOKENS = 3, 8, 2
+# Where each warp has one chunk, it quantizes a whole tile of tokens at once.
+_MAX_FRAGMENT_TOKENS = 16
 
 
 def slices(tile: Tile) -> int:
@@ -73,10 +75,12 @@ def max_fused_tokens(tile: Tile, kernel: Kernel, problem: Problem, gpu: Gpu) -> 
         return 0
     if tile.split_k > 1 and not splits_in_cluster(tile, gpu):
         return 0
+    if tile.family == "decode" and tile.threadblock[2] >= problem.k:
+        return _MAX_FRAGMENT_TOKENS
     warps = multiplying_warps(tile)
     by_encoding = _MAX_FUSED_CHUNKS * warps * tile.split_k // problem.chunks
     by_measuring = _MAX_MEASURED_CHUNKS * warps // problem.chunks
-    return min(_MAX_FUSED_TOKENS, by_encoding, by_measuring)
+    return min(MAX_SHARED_TOKENS, by_encoding, by_measuring)
 
 
 def stage_bytes(tile: Tile, problem: Problem) -> int:
