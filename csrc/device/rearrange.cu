@@ -37,7 +37,10 @@ void narrow_rows(const Preparation& preparation, arch::Stream stream) {
 }
 
 void gather_staged_rows(const Preparation& preparation, arch::Stream stream) {
-  constexpr int kEnoughBlocks = 128;
+  constexpr int kEnoughBlocks = 384;
+  constexpr int kMaxDecodeRows = 32;  // Only that family reads x through L1.
+  // Under PDL, blocks crowd onto the few SMs that the previous product leaves free.
+  constexpr int kMaxEarlyValues = 1 << 21;
   const int batches = ceil_div(preparation.width / 2, kGatherRowThreads * kGatherRowBatch);
   const int parts = min(batches, max(kEnoughBlocks / preparation.m, 1));
   arch::launch<gather_rows_kernel>(
@@ -45,8 +48,8 @@ void gather_staged_rows(const Preparation& preparation, arch::Stream stream) {
        .threads = kGatherRowThreads,
        .shared_bytes = 2 * preparation.k,
        .stream = stream,
-       .pdl = true,
-       .prefers_l1 = preparation.m <= kEnoughBlocks},
+       .pdl = int64_t{preparation.m} * preparation.k <= kMaxEarlyValues,
+       .prefers_l1 = preparation.m <= kMaxDecodeRows},
       preparation);
 }
 
