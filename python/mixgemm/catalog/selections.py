@@ -16,8 +16,8 @@ _MOST_USED = {
     ),
 }
 _USUAL_TILES = (
-    *(f"decode_{tile}x" for tile in ("8x16", "16x32", "24x32")),
-    *(f"wgmma_{tokens}x64x" for tokens in (32, 64, 80, 96, 128)),
+    *(f"decode_{tile}x" for tile in ("8x16", "16x32")),
+    *(f"wgmma_{tokens}x64x" for tokens in (32, 64, 96, 128)),
     "mma_64x128x64_",
 )
 # These run on every GPU. The first two are the tiles that the documentation names.
