@@ -1,5 +1,8 @@
 #include "device/linear.h"
 
+#include <stdexcept>
+
+#include "core/gemm_params.h"
 #include "device/integer.h"
 #include "device/rearrange.h"
 
@@ -45,6 +48,8 @@ Linear::Prelude Linear::choose_prelude(const LinearForm& form) {
     return form.weight.gathered ? Prelude::kGatherCodes : Prelude::kNone;
   if (form.coding.quantization == Quantization::kNone)
     return kernels_can_read(form.weight, form.x, form.k) ? Prelude::kNone : Prelude::kPrepare;
+  if (form.fuses_quantizer && form.m > kMaxSharedTokens && form.coding.code_type != Scalar::kInt8)
+    throw std::invalid_argument("a product quantizes at most two tokens to FP8 itself");
   return form.fuses_quantizer ? Prelude::kNone : Prelude::kQuantize;
 }
 

@@ -41,6 +41,9 @@ struct StreamingKernel {
   using Input = typename Config::Input;
   using Scheduler = typename Config::Scheduler;
   static constexpr int kRegisters = Config::kRegisters;
+  // FP8's true division would take more registers than the tiles have.
+  static constexpr bool kQuantizesFragments =
+      Config::kWarpTokens > kMaxSharedTokens&& kScalarOf<typename Config::Element> == Scalar::kInt8;
   static constexpr bool kPrefetches = !Scheduler::kGrouped;
 
   __device__ static WorkTile work_of(const Params& params) {
@@ -57,7 +60,7 @@ struct StreamingKernel {
                                                 int chunk) {
     const Problem& problem = schedule.problem;
     uint8_t* memory = arch::shared_memory() + schedule.reduction.bytes();
-    if constexpr (Config::kWarpTokens > kMaxSharedTokens) {
+    if constexpr (kQuantizesFragments) {
       if (problem.m > kMaxSharedTokens) {
         const FragmentQuantizer<Config> quantizer(memory, problem.x);
         quantizer.quantize(inputs, work, chunk);

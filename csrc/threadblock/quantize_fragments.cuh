@@ -1,5 +1,5 @@
-// Quantizes a tile of tokens straight into the MMA's registers, for a block in which every warp has
-// one chunk of K. The codes are those that the quantizer's own kernel gives.
+// Quantizes a tile of tokens to int8, straight into the MMA's registers, for a block in which every
+// warp has one chunk of K. The codes are those that the quantizer's own kernel gives.
 #pragma once
 
 #include "core/gemm_params.h"
@@ -10,7 +10,6 @@ namespace mixgemm {
 
 template <class Config>
 class FragmentQuantizer {
-  using Code = typename Config::Element;
   static constexpr int kTiles = Config::kTokenTiles, kTokens = 8 * kTiles;
   static_assert(kTokens <= kMaxFragmentTokens && Config::kSpec.max_warps <= kMaxQuantizingWarps);
 
@@ -82,12 +81,12 @@ class FragmentQuantizer {
 #pragma unroll
     for (int i = 0; i < kTiles; ++i) {
       const uint32_t bits = widened_magnitude(largest[i], Type);
-      const PairQuantizerTo<Code> rule(bits, Type);
+      const PairQuantizer rule(bits, Type);
 #pragma unroll
       for (int j = 0; j < 4 * kChunkAtoms; ++j)
         into.units[i][j / 4][j % 4] =
             rule.codes(steps[i][j / 4][0][j % 4], steps[i][j / 4][1][j % 4]);
-      const float scale = quantizer_scale<Code>(bits);
+      const float scale = quantizer_scale<int8_t>(bits);
       if constexpr (Config::Input::kBlockScales) {  // of the tokens whose sums this lane holds
         into.scales[i] = {arch::shuffle(scale, 8 * lane_in_quad()),
                           arch::shuffle(scale, 8 * lane_in_quad() + 4)};

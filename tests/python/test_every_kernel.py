@@ -74,7 +74,7 @@ def test_it_matches_float64(kernel_name, device):
         run_kernel(kernel, rng, m, n, k, lambda tile: tile.split_k == 1, epilogue=False),
         run_kernel(kernel, rng, m, n + 6, k + 256, lambda tile: tile.split_k > 1, epilogue=True),
     ]
-    if kernel.input.fused and kernel.spec.family == "decode":  # straight into registers
+    if kernel.input.fused and kernel.spec.family == "decode":  # int8 goes straight into registers
         ran.append(run_kernel(kernel, rng, 11, n, k, lambda tile: True, epilogue=True))
     assert any(ran) or (kernel.needs_hopper and mg.plan(4096, 4096, 4096).tile.family == "mma")
 

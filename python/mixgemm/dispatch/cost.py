@@ -100,7 +100,6 @@ def count_terms(problem: Problem, gpu: Gpu, t: TileArrays, m: Values | int) -> C
     dram = memory / gpu.memory_bytes_per_second * gpu.clock_hz
     fused = problem.quantized_input & (m <= t.max_fused_tokens)
     in_fragments = fused & (m > MAX_SHARED_TOKENS)
-    quantizing = 70 if problem.kernel_input.fp8 else 40  # cycles for a chunk of eight tokens
 
     cycles = {
         "dram": dram,
@@ -135,8 +134,7 @@ def count_terms(problem: Problem, gpu: Gpu, t: TileArrays, m: Values | int) -> C
         * (2000 + 3 * m * problem.k / (gpu.sms * 12)),
         "fused_quantizer": (fused & ~in_fragments)
         * (waves * m * 600 + per_sm * m * depth / CHUNK * 20),
-        "fragment_quantizer": in_fragments
-        * (waves * 300 + per_sm * t.warps * t.m / 8 * quantizing),
+        "fragment_quantizer": in_fragments * (waves * 300 + per_sm * t.warps * t.m * 5),
     }
     terms = np.stack([np.broadcast_to(cycles[name], blocks.shape) for name in TERMS]) * (
         1e6 / gpu.clock_hz

@@ -20,7 +20,7 @@ _MIN_PERSISTENT_TOKENS = 64
 # Every block measures the tokens' rows and quantizes its part for itself. Past this many chunks per
 # warp, or tokens, that takes longer than a kernel of its own.
 _MAX_FUSED_CHUNKS, _MAX_MEASURED_CHUNKS, MAX_SHARED_TOKENS = 3, 8, 2
-# Where each warp has one chunk, it quantizes a whole tile of tokens at once.
+# Where each warp has one chunk, it quantizes a whole tile of tokens to int8 at once.
 _MAX_FRAGMENT_TOKENS = 16
 
 
@@ -75,7 +75,7 @@ def max_fused_tokens(tile: Tile, kernel: Kernel, problem: Problem, gpu: Gpu) -> 
         return 0
     if tile.split_k > 1 and not splits_in_cluster(tile, gpu):
         return 0
-    if tile.family == "decode" and tile.threadblock[2] >= problem.k:
+    if tile.family == "decode" and tile.threadblock[2] >= problem.k and not kernel.input.fp8:
         return _MAX_FRAGMENT_TOKENS
     warps = multiplying_warps(tile)
     by_encoding = _MAX_FUSED_CHUNKS * warps * tile.split_k // problem.chunks
