@@ -67,7 +67,13 @@ def check_layers(rank, store):
 
         narrow = hidden.bfloat16()  # partial sums in bfloat16 would move about half of these
         assert (row(narrow) != QuantLinear(*down)(narrow)).float().mean() < 0.01
+
+    # A gloo thread needs the GIL to free its last tensor, and PyTorch 2.6 holds the GIL while a
+    # group's destructor joins those threads. The backend's own destructor releases it, so the
+    # backend must be the last to go.
+    backend = distributed.group.WORLD._get_backend(torch.device("cpu"))
     distributed.destroy_process_group()
+    del backend
 
 
 if __name__ == "__main__":
