@@ -60,7 +60,8 @@ def logit_error(model: Any) -> float:
     logits: list[Tensor] = []
     prompt = torch.randint(model.config.vocab_size, (1, 12), device=model.device)
     keep = [lambda _, scores: logits.append(scores) or scores]
-    tokens = replay(model, {"inputs": prompt, "max_new_tokens": 5, "logits_processor": keep})
+    options = {"inputs": prompt, "attention_mask": torch.ones_like(prompt), "max_new_tokens": 5}
+    tokens = replay(model, options | {"logits_processor": keep})
     expected = model(tokens[:, :-1]).logits[0, -4:].float()
     return float((torch.cat(logits[1:]) - expected).norm() / expected.norm())
 

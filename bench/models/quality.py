@@ -125,7 +125,8 @@ def compare_logits(model: Any, tokens: Tensor) -> Row:
         return torch.nn.functional.one_hot(tokens[:, -1], scores.shape[-1]).float()
 
     options = {"max_new_tokens": 2, "logits_processor": [follow_the_text], "eos_token_id": None}
-    replay(model, {"inputs": tokens[:, :-1], **options})
+    prompt = tokens[:, :-1]  # Without a mask, `generate` hides whatever equals the padding's id.
+    replay(model, {"inputs": prompt, "attention_mask": torch.ones_like(prompt), **options})
     rounded = with_dequantized_weights(model, model.dtype).to(model.device)
     row: Row = {
         "error": error(model(tokens).logits),
