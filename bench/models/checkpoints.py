@@ -176,7 +176,7 @@ def main() -> None:
     add(
         "--scratch", type=Path, help="where the synthetic models go (default: the temporary folder)"
     )
-    add("--formats", nargs="+", choices=list(CONFIGS), default=["gptq"], help="for loading")
+    add("--formats", nargs="+", choices=list(CONFIGS), default=list(CONFIGS), help="for loading")
     add("--gigabytes", type=float, default=4, help="for loading (default: 4)")
     add("--repeats", type=int, default=2, help="for loading; the best counts (default: 2)")
     add("--device", choices=("cuda", "cpu"), default="cuda", help="for loading")
