@@ -15,7 +15,7 @@ from scipy.sparse import coo_array, vstack
 
 from bench import tables
 from bench.experts.shapes import format_of, shape_of
-from mixgemm.dispatch import expert_cost, named_gpu
+from mixgemm.dispatch import named_gpu
 from mixgemm.dispatch.expert_choice import ROUTING_MICROSECONDS, ExpertChooser
 from mixgemm.dispatch.expert_cost import LIMITS, TERMS
 from mixgemm.dispatch.expert_layer import ExpertLayer, parse_expert_tiles
@@ -130,7 +130,7 @@ def main() -> None:
     fit = Fit(list(read_samples(parser.parse_args().data)))
     start = np.zeros(len(fit.pulls))
     unknowns = least_squares(fit.residuals, start, fit.jacobian, max_nfev=40).x
-    with expert_cost.TABLE.open("w", newline="") as file:
+    with (tables.DISPATCH / "expert_costs.csv").open("w", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(["tile", *TERMS])
         for name, weights in sorted(fit.weights(unknowns).items()):

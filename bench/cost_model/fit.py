@@ -3,7 +3,7 @@
 import argparse
 import csv
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,20 +11,23 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from bench import tables
-from bench.harness.layers import SWEPT_FORMATS
+from bench.cost_model.swept_formats import COMMON, layer_problem
+from bench.harness import weights as random_weights
+from bench.harness.layers import FORMATS, Shape
 from mixgemm.catalog.kernels import all_kernels
 from mixgemm.dispatch import cost, named_gpu, parse_tile
-from mixgemm.dispatch.problem import quantized_problem
 from mixgemm.dispatch.tile_arrays import Values, tile_arrays, tile_name
 from mixgemm.tuning.timer import Times
 
 Key = str  # a row of costs.csv
 
 SHARPNESS = 6  # how much more a tile counts for being near its cell's best
-FAMILY_PULL, KERNEL_PULL = 0.02, 0.03  # towards weights of one, and towards the family's
+FAMILY_PULL, ROW_PULL = 0.02, 0.03  # towards weights of one, and towards the coarser fit's
 PASSES = 6
 # Other GPUs have other proportions, so no kernel may seem to beat DRAM or the tensor cores.
 BOUNDS = {"dram": (0.8, 1.0), "tensor_cores": (0.95, np.inf)}
+# Extra work moves no more bytes and multiplies no more, so it leaves those two weights as they are.
+EXTRA_WORK_PULL = np.array([10 if term in BOUNDS else ROW_PULL for term in cost.TERMS])
 
 
 class Samples(NamedTuple):
@@ -39,6 +42,9 @@ class Samples(NamedTuple):
         np.minimum.at(best, self.cells.astype(int), self.log_times)
         return np.asarray(self.log_times - best[self.cells.astype(int)])
 
+    def importance(self) -> Values:
+        return np.exp(-SHARPNESS / 2 * self.excess())
+
 
 def read_samples(rows: Sequence[tables.Row]) -> Samples:
     keys, cells, terms, times = zip(*_samples(rows), strict=True)
@@ -48,9 +54,7 @@ def read_samples(rows: Sequence[tables.Row]) -> Samples:
 def _samples(rows: Sequence[tables.Row]) -> Iterator[tuple[Key, int, Values, float]]:
     by_cell = tables.group((row for row in rows if row["tile"]), tables.SWEEP.cell)
     for number, ((format, layer, arch, m), timed) in enumerate(by_cell.items()):
-        bits, group_size, quantize_input = SWEPT_FORMATS[format]
-        n, k = map(int, layer.split("x"))
-        problem = quantized_problem(m, n, k, bits, group_size, quantize_input=quantize_input)
+        problem = layer_problem(format, Shape.parse(layer))._replace(m=m)
         gpu = named_gpu("H100")._replace(arch=arch)
         arrays = tile_arrays(problem, gpu)
         counted = cost.count_terms(problem, gpu, arrays, m)
@@ -67,7 +71,7 @@ def fit_weights(
     log_times: Values,
     importance: Values,
     prior: Values,
-    pull: float,
+    pull: Values | float,
 ) -> Values:
     def residuals(logs: Values) -> Values:
         errors = np.log(cost.combine(terms * np.exp(logs)[:, None])) - log_times
@@ -79,23 +83,17 @@ def fit_weights(
     return np.asarray(np.exp(logs))
 
 
-def fit(samples: Samples) -> dict[Key, Values]:
+def fit_rows(
+    samples: Samples, priors: Mapping[Key, Values], pull: Values | float
+) -> dict[Key, Values]:
     """Only the order within a cell matters, so an error that all its tiles share is forgiven."""
-    importance, cells = np.exp(-SHARPNESS / 2 * samples.excess()), samples.cells.astype(int)
-    members, families = defaultdict(list), defaultdict(list)
-    for index, key in enumerate(samples.keys):
-        members[key].append(index)
-        families[_family(key)].append(index)
-
-    def fit_to(chosen: list[int], prior: Values, pull: float) -> Values:
-        targets = (samples.log_times - shared[cells])[chosen]
-        return fit_weights(samples.terms[:, chosen], targets, importance[chosen], prior, pull)
-
-    shared, ones = np.zeros(cells.max() + 1), np.ones(len(cost.TERMS))
-    priors = {family: fit_to(chosen, ones, FAMILY_PULL) for family, chosen in families.items()}
+    importance, cells = samples.importance(), samples.cells.astype(int)
+    members, shared = _members(samples.keys), np.zeros(cells.max() + 1)
     for _ in range(PASSES):
+        targets = samples.log_times - shared[cells]
         weights = {
-            k: fit_to(chosen, priors[_family(k)], KERNEL_PULL) for k, chosen in members.items()
+            key: fit_weights(samples.terms[:, i], targets[i], importance[i], priors[key], pull)
+            for key, i in members.items()
         }
         errors = samples.log_times - np.log(predict(samples, weights))
         shared = (
@@ -103,8 +101,28 @@ def fit(samples: Samples) -> dict[Key, Values]:
             * np.bincount(cells, errors * importance)
             / np.bincount(cells, importance).clip(1e-9)
         )
+    return {**priors, **weights}
+
+
+def fit_families(samples: Samples) -> dict[Key, Values]:
+    importance, ones = samples.importance(), np.ones(len(cost.TERMS))
+    return {
+        key: fit_weights(
+            samples.terms[:, i], samples.log_times[i], importance[i], ones, FAMILY_PULL
+        )
+        for key, i in _members(map(_family, samples.keys)).items()
+    }
+
+
+def fit(common: Samples, others: Samples) -> dict[Key, Values]:
+    """From coarse to fine: each family, each of its tiles, and that tile with extra work."""
     listed = set(map(tile_name, all_kernels().values()))
-    return {key: weights.get(key, priors[_family(key)]) for key in listed}
+    common = common._replace(keys=list(map(_common_row, common.keys)))
+    families = fit_families(common)
+    priors = {key: families[_family(key)] for key in map(_common_row, listed)}
+    tiles = fit_rows(common, priors, ROW_PULL)
+    refined = fit_rows(others, {key: tiles[_common_row(key)] for key in listed}, EXTRA_WORK_PULL)
+    return {key: tiles.get(key, refined[key]) for key in listed}
 
 
 def predict(samples: Samples, weights: dict[Key, Values]) -> Values:
@@ -118,19 +136,36 @@ def regrets(samples: Samples, weights: dict[Key, Values]) -> Values:
     return np.asarray(np.exp(samples.excess()[order[firsts]]))
 
 
-def _family(key: Key) -> tuple[str, str]:
+def _members(keys: Iterable[Key]) -> dict[Key, list[int]]:
+    members = defaultdict(list)
+    for index, key in enumerate(keys):
+        members[key].append(index)
+    return members
+
+
+def _common_row(key: Key) -> Key:
+    return key.partition("+")[0]
+
+
+def _family(common_row: Key) -> Key:
     """And the kind of input."""
-    return key.partition("_")[0], key.rpartition("_")[2]
+    family, *_, input = common_row.split("_")
+    return f"{family}_{input}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=tables.RESULTS, help="the sweep's folder")
-    samples = read_samples(tables.SWEEP.read(parser.parse_args().data))
-    weights = fit(samples)
-    with Path(cost.__file__).with_name("costs.csv").open("w", newline="") as file:
+    rows = tables.SWEEP.read(parser.parse_args().data)
+    random_weights.DEVICE = "cpu"
+    common = read_samples([row for row in rows if row["format"] in COMMON])
+    others = read_samples([row for row in rows if row["format"] not in FORMATS])
+    weights = fit(common, others)
+    with (tables.DISPATCH / "costs.csv").open("w", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(["tile", *cost.TERMS])
         writer.writerows([key, *(f"{w:.3g}" for w in weights[key])] for key in sorted(weights))
-    lost = regrets(samples, weights)
-    print(f"The choice over the best: {lost.mean():.3f} in the mean, {lost.max():.2f} at worst")
+    print("The choice over the best")
+    for label, samples in ("int4 and int8", common), ("other formats", others):
+        lost = regrets(samples, weights)
+        print(f"  {label}: {lost.mean():.3f} in the mean, {lost.max():.2f} at worst")

@@ -6,17 +6,17 @@ import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from itertools import cycle, islice
+from itertools import cycle, islice, product
 
 import numpy as np
+import torch
 
 import mixgemm as mg
 from bench import tables
+from bench.cost_model.swept_formats import OTHERS, quantize_input_of, random_weight
 from bench.dense.variants import held_to_sm80
-from bench.harness import session
-from bench.harness.contest import Layer
-from bench.harness.layers import FORMATS, LAYERS, SWEPT_FORMATS, Shape
-from bench.harness.weights import RandomWeight
+from bench.harness import session, weights
+from bench.harness.layers import FORMATS, LAYERS, Shape
 from mixgemm.dispatch import Gpu, Problem
 from mixgemm.dispatch.cost import estimate
 from mixgemm.dispatch.legal import tile_kernels
@@ -24,9 +24,11 @@ from mixgemm.dispatch.tile_arrays import tile_arrays
 from mixgemm.ops.linear import problem_of
 from mixgemm.tuning.recorders import Step
 from mixgemm.tuning.timer import Times
-from mixgemm.tuning.workload import linear_calls
+from mixgemm.tuning.workload import cold_copies, linear_calls
 
 RANDOM_LAYERS = 26
+LAYERS_OF_ANOTHER_FORMAT = 7
+SUPER_BLOCK = 256  # K-quants have whole ones
 GRID_TOKENS = (1, 8, 16, 32, 64, 128, 256, 1024)
 OTHER_TOKENS = (
     *GRID_TOKENS,
@@ -96,14 +98,13 @@ def time_roughly(contenders: Sequence[Sequence[Step]], launches: int) -> list[Ti
 
 
 @functools.lru_cache(maxsize=1)
-def make_layer(format: str, layer: str) -> Layer:
-    return Layer(RandomWeight(Shape(*map(int, layer.split("x"))), SWEPT_FORMATS[format]))
+def copies_of(format: str, layer: str) -> list[mg.QuantizedWeight]:
+    return cold_copies(random_weight(format, Shape.parse(layer)))[:400]
 
 
 def measure(format: str, name: str, arch: int, m: int) -> Iterator[tables.Row]:
-    layer = make_layer(format, name)
-    x, copies = layer.weight.activations(m), layer.ours().copies[:400]
-    options = {"quantize_input": layer.weight.quantize_input}
+    copies, options = copies_of(format, name), {"quantize_input": quantize_input_of(format)}
+    x = torch.randn(m, Shape.parse(name).k, dtype=weights.DTYPE, device=weights.DEVICE)
     with held_to_sm80() if arch == 80 else nullcontext():
         tiles, expected = candidates(*problem_of(x, copies[0], **options))
         calls = [linear_calls(x, copies, tile=tile, **options) for tile in tiles]
@@ -112,7 +113,7 @@ def measure(format: str, name: str, arch: int, m: int) -> Iterator[tables.Row]:
         yield {"tile": tile, "chained_us": round(chained, 2), "isolated_us": round(isolated, 2)}
 
 
-def plan(_: argparse.Namespace) -> session.Plan:
+def common_cells() -> list[session.Cell]:
     rng, cells = random.Random(1), list[session.Cell]()
     for shape in (*LAYERS.values(), *random_shapes()):
         for format, (_, _, quantize_input) in FORMATS.items():
@@ -124,4 +125,23 @@ def plan(_: argparse.Namespace) -> session.Plan:
             held = rng.sample(sorted(tokens), len(tokens) // (4 if quantize_input else 2))
             cells += [(format, name, 80, m) for m in held]
         cells += [("w4a16_g32", name, 90, m) for m in (1, 2, 4)]
-    return session.Plan(tables.SWEEP, cells, measure)
+    return cells
+
+
+def other_cells() -> list[session.Cell]:
+    """Each format takes layers from the grid and from the random ones in turn."""
+    rng, cells = random.Random(2), list[session.Cell]()
+    pools = list(LAYERS.values()), random_shapes()
+    orders = {format: [rng.sample(pool, len(pool)) for pool in pools] for format in OTHERS}
+    for turn, format in product(range(LAYERS_OF_ANOTHER_FORMAT), OTHERS):
+        n, k = orders[format][turn % 2][turn // 2]
+        name = f"{n}x{-(-k // SUPER_BLOCK) * SUPER_BLOCK}"
+        tokens = sorted({1, 16, *rng.sample(GRID_TOKENS[1:], 2), *rng.sample(OTHER_TOKENS, 4)})
+        cells += [(format, name, 90, m) for m in tokens + [4096] * (turn % 2 == 0)]
+        if not quantize_input_of(format):  # sm_80 has no FP8 MMA.
+            cells += [(format, name, 80, m) for m in rng.sample(tokens, 2)]
+    return cells
+
+
+def plan(_: argparse.Namespace) -> session.Plan:
+    return session.Plan(tables.SWEEP, common_cells() + other_cells(), measure)

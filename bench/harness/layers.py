@@ -8,6 +8,10 @@ class Shape(NamedTuple):
     n: int
     k: int
 
+    @classmethod
+    def parse(cls, name: str) -> "Shape":
+        return cls(*map(int, name.split("x")))
+
 
 class Format(NamedTuple):
     bits: int
@@ -34,8 +38,6 @@ FORMATS = {
     "w8a8": Format(8, None, "int8_row"),
     "w4a8": Format(4, 128, "int8_row"),
 }
-# Small groups have a tile of their own for one or two tokens, so the sweep times those too.
-SWEPT_FORMATS = FORMATS | {"w4a16_g32": Format(4, 32)}
 FLOAT_FORMATS = ("w4a16", "w8a16")
 INTEGER_FORMATS = ("w8a8", "w4a8")
 

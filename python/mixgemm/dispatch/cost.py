@@ -4,7 +4,7 @@ Several limits act at once (DRAM, L2, an SM's own bandwidth, its tensor cores, i
 the latency of a warp's chain of loads), and the time is a soft maximum of them plus what a launch
 and its epilogues add. Each term is counted from the tile and the GPU's description, and weighted by
 its tile's row of costs.csv, which `python -m bench fit` derives from timings. A weight's format
-enters only through its bytes and the instructions that unpack it.
+enters through its bytes and the instructions that unpack it, and formats of one kind share a row.
 """
 
 import csv

@@ -24,7 +24,6 @@ from mixgemm.dispatch.tile_arrays import Values, tensor_rate
 LIMITS = ("dram", "l2", "tensor_cores", "issue_slots", "latency")
 EXTRAS = ("launch", "blocks", "warps", "epilogue", "idle_blocks", "last_wave", "unpacking")
 TERMS = LIMITS + EXTRAS
-TABLE = Path(__file__).with_name("expert_costs.csv")
 
 _L2_BYTES_PER_CYCLE = 24  # for each SM
 _LOAD_CYCLES = 700
@@ -154,6 +153,6 @@ def _loads(tokens: int, top_k: int, experts: int) -> tuple[Values, Values]:
 
 @cache
 def fitted_weights() -> dict[str, Values]:
-    with TABLE.open(encoding="utf-8") as file:
+    with Path(__file__).with_name("expert_costs.csv").open(encoding="utf-8") as file:
         rows = csv.DictReader(file)
         return {row["tile"]: np.array([float(row[name]) for name in TERMS]) for row in rows}

@@ -74,8 +74,20 @@ def _starves(tile: Tile, kernel: Kernel) -> bool:
 
 
 def tile_name(kernel: Kernel) -> str:
-    """The kernel's row in costs.csv, which every format shares."""
-    return f"{kernel.spec.name}_{'byte' if kernel.input.quantized else 'float'}"
+    """The kernel's row in costs.csv."""
+    common = f"{kernel.spec.name}_{'byte' if kernel.input.quantized else 'float'}"
+    return f"{common}+{work}" if (work := _extra_work(kernel)) else common
+
+
+def _extra_work(kernel: Kernel) -> str | None:
+    """What its main loop does beyond int4's or int8's, which slows some tiles more than others."""
+    code, scales = kernel.format
+    if kernel.input.quantized:
+        return "unpacking" if kernel.input.fp8 and code.to_e4m3 else None
+    if scales.kind in ("decoded", "group_offset", "affine"):
+        return "decoding"
+    is_common = code.name in ("int4", "int8") and scales.kind != "small_group"
+    return None if is_common else "unpacking"
 
 
 _tile_arrays = lru_cache(maxsize=512)(TileArrays)
