@@ -16,7 +16,7 @@ from bench.harness import weights as random_weights
 from bench.harness.layers import FORMATS, Shape
 from mixgemm.catalog.kernels import all_kernels
 from mixgemm.dispatch import cost, named_gpu, parse_tile
-from mixgemm.dispatch.tile_arrays import Values, tile_arrays, tile_name
+from mixgemm.dispatch.tile_arrays import Values, cost_row, tile_arrays
 from mixgemm.tuning.timer import Times
 
 Key = str  # a row of costs.csv
@@ -116,7 +116,7 @@ def fit_families(samples: Samples) -> dict[Key, Values]:
 
 def fit(common: Samples, others: Samples) -> dict[Key, Values]:
     """From coarse to fine: each family, each of its tiles, and that tile with extra work."""
-    listed = set(map(tile_name, all_kernels().values()))
+    listed = set(map(cost_row, all_kernels().values()))
     common = common._replace(keys=list(map(_common_row, common.keys)))
     families = fit_families(common)
     priors = {key: families[_family(key)] for key in map(_common_row, listed)}

@@ -11,7 +11,7 @@ from mixgemm.dispatch import choose_tile, cost, gpus, legal_tiles, named_gpu, pa
 from mixgemm.dispatch.gpus import KNOWN_GPUS
 from mixgemm.dispatch.problem import quantized_problem
 from mixgemm.dispatch.resources import shared_bytes, slices
-from mixgemm.dispatch.tile_arrays import tile_arrays, tile_name
+from mixgemm.dispatch.tile_arrays import cost_row, tile_arrays
 from mixgemm.ops.linear import problem_of
 
 GPU_NAMES = [gpu.name for gpu in KNOWN_GPUS]
@@ -116,7 +116,7 @@ def test_bad_arguments_are_named(make, error, words):
 
 
 def test_every_tile_has_fitted_weights():
-    listed = set(map(tile_name, all_kernels().values()))
+    listed = set(map(cost_row, all_kernels().values()))
     assert listed == set(cost.fitted_weights())
 
 

@@ -28,7 +28,7 @@ class TileArrays:
         by_tile = tile_kernels(layer, gpu)
         self.tiles = tiles = np.array(list(by_tile), object)
         kernels = by_tile.values()
-        self.names = np.array([tile_name(kernel) for kernel in kernels], object)
+        self.names = np.array([cost_row(kernel) for kernel in kernels], object)
         self.m, self.n, self.k = np.array([t.threadblock for t in tiles], float).T
         self.split = np.array([t.split_k for t in tiles], float)
         self.slices = np.array([resources.slices(t) for t in tiles], float)
@@ -74,9 +74,13 @@ def _starves(tile: Tile, kernel: Kernel) -> bool:
 
 
 def tile_name(kernel: Kernel) -> str:
+    """The kernel's tile and kind of input, whatever the format."""
+    return f"{kernel.spec.name}_{'byte' if kernel.input.quantized else 'float'}"
+
+
+def cost_row(kernel: Kernel) -> str:
     """The kernel's row in costs.csv."""
-    common = f"{kernel.spec.name}_{'byte' if kernel.input.quantized else 'float'}"
-    return f"{common}+{work}" if (work := _extra_work(kernel)) else common
+    return "+".join(filter(None, (tile_name(kernel), _extra_work(kernel))))
 
 
 def _extra_work(kernel: Kernel) -> str | None:
