@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple
 
 RESULTS = Path(__file__).with_name("results")
-# Fits go into the source, since an installed copy would lose them at the next install.
-DISPATCH = Path(__file__).parents[1] / "python/mixgemm/dispatch"
 
 Row = dict[str, Any]
 

@@ -4,7 +4,6 @@ The sweep times whole layers, so each time is the sum of two products and their 
 """
 
 import argparse
-import csv
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from scipy.optimize import least_squares
 from scipy.sparse import coo_array, vstack
 
 from bench import tables
+from bench.cost_model.costs_file import write_costs
 from bench.experts.shapes import format_of, shape_of
 from mixgemm.dispatch import named_gpu
 from mixgemm.dispatch.expert_choice import ROUTING_MICROSECONDS, ExpertChooser
@@ -130,10 +130,6 @@ def main() -> None:
     fit = Fit(list(read_samples(parser.parse_args().data)))
     start = np.zeros(len(fit.pulls))
     unknowns = least_squares(fit.residuals, start, fit.jacobian, max_nfev=40).x
-    with (tables.DISPATCH / "expert_costs.csv").open("w", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(["tile", *TERMS])
-        for name, weights in sorted(fit.weights(unknowns).items()):
-            writer.writerow([name, *(f"{weight:.3g}" for weight in weights)])
+    write_costs("expert_costs.csv", TERMS, fit.weights(unknowns))
     lost = fit.regrets(unknowns)
     print(f"The choice over the best: {lost.mean():.3f} in the mean, {lost.max():.2f} at worst")

@@ -1,7 +1,6 @@
 """Fit the cost model's weights to the sweep's timings, and write them to dispatch/costs.csv."""
 
 import argparse
-import csv
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from bench import tables
+from bench.cost_model.costs_file import write_costs
 from bench.cost_model.swept_formats import COMMON, layer_problem
 from bench.harness import weights as random_weights
 from bench.harness.layers import FORMATS, Shape
@@ -63,7 +63,7 @@ def _samples(rows: Sequence[tables.Row]) -> Iterator[tuple[Key, int, Values, flo
         for row in timed:
             if (tile := parse_tile(row["tile"])) in places:
                 time = Times(row["chained_us"], row["isolated_us"]).both
-                yield arrays.names[places[tile]], number, counted.terms[:, places[tile]], time
+                yield arrays.cost_rows[places[tile]], number, counted.terms[:, places[tile]], time
 
 
 def fit_weights(
@@ -122,7 +122,7 @@ def fit(common: Samples, others: Samples) -> dict[Key, Values]:
     priors = {key: families[_family(key)] for key in map(_common_row, listed)}
     tiles = fit_rows(common, priors, ROW_PULL)
     refined = fit_rows(others, {key: tiles[_common_row(key)] for key in listed}, EXTRA_WORK_PULL)
-    return {key: tiles.get(key, refined[key]) for key in listed}
+    return {key: (tiles if key == _common_row(key) else refined)[key] for key in listed}
 
 
 def predict(samples: Samples, weights: dict[Key, Values]) -> Values:
@@ -148,7 +148,7 @@ def _common_row(key: Key) -> Key:
 
 
 def _family(common_row: Key) -> Key:
-    """And the kind of input."""
+    """The tile's family and kind of input, such as "wgmma_float"."""
     family, *_, input = common_row.split("_")
     return f"{family}_{input}"
 
@@ -161,10 +161,7 @@ def main() -> None:
     common = read_samples([row for row in rows if row["format"] in COMMON])
     others = read_samples([row for row in rows if row["format"] not in FORMATS])
     weights = fit(common, others)
-    with (tables.DISPATCH / "costs.csv").open("w", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(["tile", *cost.TERMS])
-        writer.writerows([key, *(f"{w:.3g}" for w in weights[key])] for key in sorted(weights))
+    write_costs("costs.csv", cost.TERMS, weights)
     print("The choice over the best")
     for label, samples in ("int4 and int8", common), ("other formats", others):
         lost = regrets(samples, weights)

@@ -27,8 +27,8 @@ from mixgemm.tuning.timer import Times
 from mixgemm.tuning.workload import cold_copies, linear_calls
 
 RANDOM_LAYERS = 26
-LAYERS_OF_ANOTHER_FORMAT = 7
-SUPER_BLOCK = 256  # K-quants have whole ones
+LAYERS_PER_OTHER_FORMAT = 7
+SUPER_BLOCK = 256  # a K-quant's K is a multiple of this
 GRID_TOKENS = (1, 8, 16, 32, 64, 128, 256, 1024)
 OTHER_TOKENS = (
     *GRID_TOKENS,
@@ -133,7 +133,7 @@ def other_cells() -> list[session.Cell]:
     rng, cells = random.Random(2), list[session.Cell]()
     pools = list(LAYERS.values()), random_shapes()
     orders = {format: [rng.sample(pool, len(pool)) for pool in pools] for format in OTHERS}
-    for turn, format in product(range(LAYERS_OF_ANOTHER_FORMAT), OTHERS):
+    for turn, format in product(range(LAYERS_PER_OTHER_FORMAT), OTHERS):
         n, k = orders[format][turn % 2][turn // 2]
         name = f"{n}x{-(-k // SUPER_BLOCK) * SUPER_BLOCK}"
         tokens = sorted({1, 16, *rng.sample(GRID_TOKENS[1:], 2), *rng.sample(OTHER_TOKENS, 4)})

@@ -11,7 +11,7 @@ from mixgemm.dispatch.problem import Problem, packed_problem
 from mixgemm.weights.packing import layout_on_a_gpu
 from mixgemm.weights.weight import plain_on_host
 
-# Small groups have a tile of their own for one or two tokens, which only they can time.
+# None of the grid's formats runs on the tile for two tokens, so small groups are swept with them.
 COMMON = FORMATS | {"w4a16_g32": Format(4, 32)}
 OTHERS = (
     *(name for name in WEIGHT_FORMATS if name not in ("int4", "int8")),

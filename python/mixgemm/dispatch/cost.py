@@ -4,7 +4,7 @@ Several limits act at once (DRAM, L2, an SM's own bandwidth, its tensor cores, i
 the latency of a warp's chain of loads), and the time is a soft maximum of them plus what a launch
 and its epilogues add. Each term is counted from the tile and the GPU's description, and weighted by
 its tile's row of costs.csv, which `python -m bench fit` derives from timings. A weight's format
-enters through its bytes and the instructions that unpack it, and formats of one kind share a row.
+enters through its bytes, the instructions that unpack it, and the row that `cost_row` gives it.
 """
 
 import csv
@@ -71,7 +71,7 @@ def combine(terms: Values) -> Values:
 def estimate(problem: Problem, gpu: Gpu, tiles: TileArrays, m: Values | int) -> Costs:
     """For `m` tokens instead of the problem's own: one number, or a column of them."""
     counted, fitted = count_terms(problem, gpu, tiles, m), fitted_weights()
-    weights = np.array([fitted.get(name, np.ones(len(TERMS))) for name in tiles.names]).T
+    weights = np.array([fitted.get(row, np.ones(len(TERMS))) for row in tiles.cost_rows]).T
     terms = counted.terms * (weights[:, None] if np.ndim(m) else weights)
     return Costs(counted.blocks, counted.waves, terms)
 

@@ -28,7 +28,7 @@ class TileArrays:
         by_tile = tile_kernels(layer, gpu)
         self.tiles = tiles = np.array(list(by_tile), object)
         kernels = by_tile.values()
-        self.names = np.array([cost_row(kernel) for kernel in kernels], object)
+        self.cost_rows = np.array([cost_row(kernel) for kernel in kernels], object)
         self.m, self.n, self.k = np.array([t.threadblock for t in tiles], float).T
         self.split = np.array([t.split_k for t in tiles], float)
         self.slices = np.array([resources.slices(t) for t in tiles], float)
@@ -87,7 +87,7 @@ def _extra_work(kernel: Kernel) -> str | None:
     """What its main loop does beyond int4's or int8's, which slows some tiles more than others."""
     code, scales = kernel.format
     if kernel.input.quantized:
-        return "unpacking" if kernel.input.fp8 and code.to_e4m3 else None
+        return "unpacking" if kernel.input.fp8 and code.name != "e4m3" else None
     if scales.kind in ("decoded", "group_offset", "affine"):
         return "decoding"
     is_common = code.name in ("int4", "int8") and scales.kind != "small_group"
